@@ -1,0 +1,3 @@
+//! Runs one shell string as a subagent.
+
+fn main() {}

@@ -1,0 +1,160 @@
+//! The commands, one file for each verb.
+
+mod apply;
+mod approval;
+mod archive;
+mod attach;
+mod capture;
+mod completions;
+mod daemon;
+mod dial_stdio;
+mod doctor;
+mod events;
+mod exec;
+mod heartbeat;
+mod history;
+mod hook;
+mod identify;
+mod inspect;
+mod item;
+mod keeper;
+mod kill;
+mod logs;
+mod manual;
+mod pause;
+mod probe;
+mod prune;
+mod ps;
+mod restart;
+mod resume;
+mod rm;
+mod run;
+mod send;
+mod service;
+mod shell;
+mod start;
+mod stop;
+mod top;
+mod track;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// What a verb ends with: an exit status, or a failure to report.
+type Outcome = crate::api::Result<u8>;
+
+/// The options that every verb has.
+#[derive(Debug, clap::Args)]
+pub struct Context {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, Parser)]
+#[command(name = "vigil", version)]
+struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Debug, Subcommand)]
+enum Verb {
+    Run(run::Args),
+    Exec(exec::Args),
+    Start(start::Args),
+    Restart(restart::Args),
+    Ps(ps::Args),
+    Inspect(inspect::Args),
+    History(history::Args),
+    Wait(wait::Args),
+    Stop(stop::Args),
+    Kill(kill::Args),
+    Pause(pause::Args),
+    Resume(resume::Args),
+    Archive(archive::Args),
+    Rm(rm::Args),
+    Prune(prune::Args),
+    Logs(logs::Args),
+    Events(events::Args),
+    Send(send::Args),
+    Attach(attach::Args),
+    Capture(capture::Args),
+    Item(item::Args),
+    Approval(approval::Args),
+    Track(track::Args),
+    Identify(identify::Args),
+    Probe(probe::Args),
+    Hook(hook::Args),
+    Apply(apply::Args),
+    Heartbeat(heartbeat::Args),
+    Top(top::Args),
+    Daemon(daemon::Args),
+    Service(service::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+    #[command(hide = true)]
+    Shell(shell::Args),
+    #[command(hide = true)]
+    Keeper(keeper::Args),
+    #[command(hide = true)]
+    DialStdio(dial_stdio::Args),
+    #[command(hide = true)]
+    Manual(manual::Args),
+}
+
+fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().expect("runtime").block_on(verb)
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let Cli { context: cx, verb } = Cli::parse();
+    let outcome = match verb {
+        Verb::Run(args) => block_on(run::run(args, &cx)),
+        Verb::Exec(args) => block_on(exec::run(args, &cx)),
+        Verb::Start(args) => block_on(start::run(args, &cx)),
+        Verb::Restart(args) => block_on(restart::run(args, &cx)),
+        Verb::Ps(args) => block_on(ps::run(args, &cx)),
+        Verb::Inspect(args) => block_on(inspect::run(args, &cx)),
+        Verb::History(args) => block_on(history::run(args, &cx)),
+        Verb::Wait(args) => block_on(wait::run(args, &cx)),
+        Verb::Stop(args) => block_on(stop::run(args, &cx)),
+        Verb::Kill(args) => block_on(kill::run(args, &cx)),
+        Verb::Pause(args) => block_on(pause::run(args, &cx)),
+        Verb::Resume(args) => block_on(resume::run(args, &cx)),
+        Verb::Archive(args) => block_on(archive::run(args, &cx)),
+        Verb::Rm(args) => block_on(rm::run(args, &cx)),
+        Verb::Prune(args) => block_on(prune::run(args, &cx)),
+        Verb::Logs(args) => block_on(logs::run(args, &cx)),
+        Verb::Events(args) => block_on(events::run(args, &cx)),
+        Verb::Send(args) => block_on(send::run(args, &cx)),
+        Verb::Attach(args) => block_on(attach::run(args, &cx)),
+        Verb::Capture(args) => block_on(capture::run(args, &cx)),
+        Verb::Item(args) => block_on(item::run(args, &cx)),
+        Verb::Approval(args) => block_on(approval::run(args, &cx)),
+        Verb::Track(args) => block_on(track::run(args, &cx)),
+        Verb::Identify(args) => block_on(identify::run(args, &cx)),
+        Verb::Probe(args) => block_on(probe::run(args, &cx)),
+        Verb::Hook(args) => block_on(hook::run(args, &cx)),
+        Verb::Apply(args) => block_on(apply::run(args, &cx)),
+        Verb::Heartbeat(args) => block_on(heartbeat::run(args, &cx)),
+        Verb::Top(args) => block_on(top::run(args, &cx)),
+        Verb::Daemon(args) => block_on(daemon::run(args, &cx)),
+        Verb::Service(args) => block_on(service::run(args, &cx)),
+        Verb::Doctor(args) => block_on(doctor::run(args, &cx)),
+        Verb::Completions(args) => block_on(completions::run(args, &cx)),
+        Verb::Shell(args) => block_on(shell::run(args, &cx)),
+        Verb::Keeper(args) => keeper::run(args),
+        Verb::DialStdio(args) => block_on(dial_stdio::run(args, &cx)),
+        Verb::Manual(args) => block_on(manual::run(args, &cx)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        eprintln!("vigil: {error}");
+        1
+    }))
+}

@@ -1,0 +1,152 @@
+//! One run's cgroup: making it, reading it, ending what is in it and removing it.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use crate::lifecycle::RunId;
+
+/// The directory below the root that holds every run.
+pub const AGENTS: &str = "agents";
+const MAIN: &str = "main";
+
+/// The runs that a cgroup path passes through, innermost first.
+pub fn runs_in(path: &Path) -> impl Iterator<Item = RunId> {
+    path.iter().rev().filter_map(|part| part.to_str()?.parse().ok())
+}
+
+fn is_run(dir: &Path) -> bool {
+    dir.file_name().is_some_and(|name| runs_in(Path::new(name)).next().is_some())
+}
+
+/// A cgroup can only be removed while it is empty, so one that is gone holds nothing.
+fn or_gone<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV) => {
+            Ok(T::default())
+        }
+        result => result,
+    }
+}
+
+/// The cgroups directly below `dir`.
+pub fn children(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    or_gone(fs::read_dir(dir).and_then(|entries| {
+        let mut dirs = Vec::new();
+        for entry in entries {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                dirs.push(entry.path());
+            }
+        }
+        Ok(dirs)
+    }))
+}
+
+/// What `cgroup.events` says of a cgroup and all below it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Events {
+    pub populated: bool,
+    pub frozen: bool,
+}
+
+impl Events {
+    pub fn file(dir: &Path) -> PathBuf {
+        dir.join("cgroup.events")
+    }
+
+    pub fn read(dir: &Path) -> io::Result<Self> {
+        or_gone(fs::File::open(Self::file(dir)).and_then(|mut file| {
+            let mut text = [0; 256];
+            let length = file.read(&mut text)?;
+            let has = |line: &[u8]| text[..length].split(|byte| *byte == b'\n').any(|found| found == line);
+            Ok(Self { populated: has(b"populated 1"), frozen: has(b"frozen 1") })
+        }))
+    }
+}
+
+/// Adds the processes in `dir` itself to `pids`.
+fn list(dir: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
+    match or_gone(fs::read_to_string(dir.join("cgroup.procs"))) {
+        // A process outside this pid namespace is listed as 0.
+        Ok(text) => pids.extend(text.lines().filter_map(|line| line.parse::<u32>().ok()).filter(|pid| *pid > 0)),
+        // A threaded cgroup has its processes listed by an ancestor.
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+/// The processes in `dir` and in every cgroup below it.
+pub fn pids_below(dir: &Path) -> io::Result<Vec<u32>> {
+    let (mut pids, mut unread) = (Vec::new(), vec![dir.to_owned()]);
+    while let Some(dir) = unread.pop() {
+        list(&dir, &mut pids)?;
+        unread.extend(children(&dir)?);
+    }
+    Ok(pids)
+}
+
+/// Removes `dir` and the cgroups below it. It fails while any holds a process.
+pub fn remove_tree(dir: &Path) -> io::Result<()> {
+    match or_gone(fs::remove_dir(dir)) {
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            children(dir)?.iter().try_for_each(|child| remove_tree(child))?;
+            or_gone(fs::remove_dir(dir))
+        }
+        result => result,
+    }
+}
+
+/// `<run>/`. The run's own processes are in `main/`, or in any other cgroup in it that is not a subagent's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group(PathBuf);
+
+impl Group {
+    pub fn at(dir: impl Into<PathBuf>) -> Self {
+        Self(dir.into())
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn main(&self) -> PathBuf {
+        self.0.join(MAIN)
+    }
+
+    pub fn create(&self) -> io::Result<()> {
+        fs::create_dir(&self.0)?;
+        fs::create_dir(self.main())
+    }
+
+    /// The cgroups, directly below the run's, that hold its own processes.
+    pub fn own_dirs(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(children(&self.0)?.into_iter().filter(|dir| !is_run(dir)).collect())
+    }
+
+    /// The run's own processes, without its subagents'.
+    pub fn own_pids(&self) -> io::Result<Vec<u32>> {
+        let mut pids = Vec::new();
+        list(&self.0, &mut pids)?;
+        for dir in self.own_dirs()? {
+            pids.extend(pids_below(&dir)?);
+        }
+        Ok(pids)
+    }
+
+    /// Kills everything in `dir`, which must never get another process: some kernels kill a newcomer too.
+    pub fn kill(dir: &Path) -> io::Result<()> {
+        or_gone(fs::write(dir.join("cgroup.kill"), "1"))
+    }
+
+    /// Moves a process into `main/`. The caller holds it still, so that its pid stays its own.
+    pub fn admit(&self, pid: u32) -> io::Result<()> {
+        fs::write(self.main().join("cgroup.procs"), pid.to_string())
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        remove_tree(&self.main())?;
+        remove_tree(&self.0)
+    }
+}

@@ -1,0 +1,72 @@
+//! Extended attributes, by which a cgroup names its home, its run and its main process.
+//!
+//! They live in the kernel, so they last exactly as long as the cgroup, whatever becomes of the database.
+
+use std::ffi::{CStr, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::io::Errno;
+
+use super::{group, mount};
+
+/// On the root: the home that owns it.
+const HOME: &CStr = c"user.vigil.home";
+/// On `<run>/`: enough of the run's record to adopt it.
+pub const RUN: &CStr = c"user.vigil.run";
+/// On `<run>/main/`: the [`Birth`] of the main process.
+pub const BIRTH: &CStr = c"user.vigil.birth";
+/// The longest value that the kernel takes.
+pub const VALUE_MAX: usize = 64 << 10;
+
+pub fn read(dir: &Path, name: &CStr) -> io::Result<Option<Vec<u8>>> {
+    let mut value = Vec::with_capacity(VALUE_MAX);
+    match getxattr(dir, name, rustix::buffer::spare_capacity(&mut value)) {
+        Ok(_) => Ok(Some(value)),
+        Err(Errno::NODATA | Errno::NOENT) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub fn write(dir: &Path, name: &CStr, value: &[u8]) -> io::Result<()> {
+    Ok(setxattr(dir, name, value, XattrFlags::empty())?)
+}
+
+pub fn home_of(root: &Path) -> io::Result<Option<PathBuf>> {
+    Ok(read(root, HOME)?.map(|home| OsString::from_vec(home).into()))
+}
+
+pub fn set_home(root: &Path, home: &Path) -> io::Result<()> {
+    write(root, HOME, home.as_os_str().as_bytes())
+}
+
+/// The home of the run that this process is in.
+pub fn enclosing_home() -> Option<PathBuf> {
+    group::runs_in(&mount::membership("self").ok()?).next()?;
+    mount::own_dir().ok()?.ancestors().find_map(|dir| home_of(dir).ok().flatten())
+}
+
+/// What a new process writes on its own cgroup before it executes the command, and again if that
+/// fails. So a launch is known to have happened, and to whom, whichever of vigil's processes dies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Birth {
+    pub pid: u32,
+    /// Why the command was not executed, or 0.
+    pub errno: i32,
+    /// `CLOCK_BOOTTIME` in nanoseconds. A process with this pid that started later is another one.
+    pub at: u64,
+}
+
+impl Birth {
+    /// Allocates nothing, so a child can call it between clone and exec.
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.pid) | u128::from(self.errno as u32) << 32 | u128::from(self.at) << 64).to_le_bytes()
+    }
+
+    pub fn read(main: &Path) -> io::Result<Option<Self>> {
+        let bits = read(main, BIRTH)?.and_then(|value| value.first_chunk().copied()).map(u128::from_le_bytes);
+        Ok(bits.map(|bits| Self { pid: bits as u32, errno: (bits >> 32) as i32, at: (bits >> 64) as u64 }))
+    }
+}

@@ -1,0 +1,1 @@
+//! Finding a cgroup directory that vigil may own.

@@ -1,0 +1,17 @@
+//! Safe wrappers for what vigil asks of the kernel. All `unsafe` is below this module, and no policy.
+#![allow(unsafe_code)]
+
+pub mod cgroup;
+pub mod clock;
+pub mod isolate;
+pub mod pidfd;
+pub mod probe;
+pub mod process;
+pub mod pty;
+pub mod reactor;
+pub mod reexec;
+pub mod signals;
+pub mod socket;
+pub mod spawn;
+pub mod systemd;
+pub mod terminal;

@@ -1,0 +1,208 @@
+//! Requests that make a run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Exit, LaunchFailure, Leftovers, Restart, Size, Span, Text, is_default};
+
+/// How to launch a run: the body of `POST /v1/runs`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    /// The program and its arguments. The program is looked up in the run's own `PATH`.
+    pub command: Vec<Text>,
+    /// The agent's name. One is generated when it is not given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The caller's own tags, for finding the run again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// An absolute directory. The default is `HOME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<Text>,
+    /// Variables laid over `PATH`, `HOME` and `USER`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, Text>,
+    /// More variables as `NAME=VALUE`, for names that are not UTF-8.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env_entries: Vec<Text>,
+    /// Variables to remove.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unset_env: Vec<Text>,
+    /// Start from an empty environment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clear_env: bool,
+    /// The file mode mask. The default is 0o022, which is 18.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub umask: Option<u32>,
+    /// The descriptor limit. The default is the calling process's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_files: Option<Rlimit>,
+    /// Keep stdin open for `input`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// Give the run a terminal that vigil holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tty: bool,
+    /// The terminal's first size. The default is 80 by 24.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tty_size: Option<TtySize>,
+    /// The time between TERM and KILL. The default is 10s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Span>,
+    /// Stop the run after this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+    /// Stop the run after this long without output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_timeout: Option<Span>,
+    /// Stop the run after this long without a heartbeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Span>,
+    /// What happens to descendants when the main process ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leftovers: Leftovers,
+    /// The run to launch below. The default is the run that the caller is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// Launch a top-level run from inside another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_parent: bool,
+    /// Let this subagent outlive its parent's own end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub background: bool,
+    /// Stop the run when this process dies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<u32>,
+    /// Mirror Agent Client Protocol messages as items. The relaying client does the mirroring,
+    /// so this needs `foreground`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub acp: bool,
+    /// The memory limit of the run and its subagents.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
+    /// Their CPU limit, in cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    /// Their limit on processes and threads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pids: Option<u32>,
+    /// The most output that is kept of each stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_max: Option<Size>,
+    /// At the log cap, hold the writer until a reader has taken the bytes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lossless: bool,
+    /// Deny the run any signal to a process outside itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolate_signals: bool,
+    /// When to replace the run after it ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart: Restart,
+    /// The first delay before a restart. The default is 1s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Span>,
+    /// The longest delay before a restart. The default is 32 times the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_backoff: Option<Span>,
+    /// The most restarts in a row without a healthy stretch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_restarts: Option<u32>,
+    /// How long a run must last to count as a healthy stretch. The default is 60s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healthy_after: Option<Span>,
+    /// What the descriptors sent with this request are, in order. The caller relays the run's
+    /// streams itself, and owns the run until its main process ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreground: Option<Vec<Descriptor>>,
+    /// The caller will fork the command itself, and report on it to `/process`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_place: bool,
+}
+
+/// A resource limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rlimit {
+    /// The limit in force.
+    pub soft: u64,
+    /// The most that it can be raised to.
+    pub hard: u64,
+}
+
+/// A terminal's size in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct TtySize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub cols: u16,
+}
+
+impl Default for TtySize {
+    fn default() -> Self {
+        Self { rows: 24, cols: 80 }
+    }
+}
+
+/// The purpose of a descriptor that is passed over a socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Descriptor {
+    /// Becomes the command's descriptor 0.
+    Stdin,
+    /// Becomes the command's descriptor 1.
+    Stdout,
+    /// Becomes the command's descriptor 2.
+    Stderr,
+    /// Becomes the command's controlling terminal.
+    Controlling,
+    /// Where the command's stdout can be read: a pipe, a FIFO or a terminal's master.
+    StdoutSource,
+    /// Where its stderr can be read, unless that is `stdout_source` too.
+    StderrSource,
+    /// A pipe into which a foreground client copies the stdout that it relays. The keeper logs it,
+    /// and leaves `stdout_source` to the client until this pipe ends.
+    StdoutCopy,
+    /// The same for stderr.
+    StderrCopy,
+    /// The writing end of the command's stdin.
+    Input,
+    /// The main process.
+    Pidfd,
+}
+
+/// What the caller of an `in_place` launch reports about the command that it forked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "step", rename_all = "snake_case", deny_unknown_fields)]
+pub enum ProcessReport {
+    /// The child waits, outside the run's cgroup, to be moved into it. Its pidfd comes with the request.
+    Forked,
+    /// Its `exec` succeeded. Its pidfd comes with the request.
+    Executed,
+    /// It could not be executed.
+    Failed {
+        /// Why.
+        failure: LaunchFailure,
+    },
+    /// It ended, and is not reaped until this is answered.
+    Exited {
+        /// Its result.
+        exit: Exit,
+    },
+}
+
+/// Records a process that vigil did not launch: the body of `POST /v1/tracked`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Track {
+    /// The process, as the daemon's pid namespace numbers it.
+    pub pid: u32,
+    /// The agent's name. One is generated when it is not given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The caller's own tags.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+}

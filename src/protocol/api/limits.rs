@@ -1,0 +1,20 @@
+//! The largest input that the API takes. Anything past these is refused with `too_large`.
+
+/// Bytes in a JSON request body.
+pub const REQUEST_BYTES: usize = 16 << 20;
+/// Bytes in a command's arguments and environment together.
+pub const COMMAND_BYTES: usize = 4 << 20;
+/// Labels on one run.
+pub const LABELS: usize = 64;
+/// Bytes in a label's key, an item's key or session, or an idempotency key.
+pub const KEY_BYTES: usize = 256;
+/// Bytes in a label's value, an item's title or a stop's reason.
+pub const TITLE_BYTES: usize = 4096;
+/// Bytes of JSON in an item's `data` or `result`.
+pub const DATA_BYTES: usize = 1 << 20;
+/// Open items in one run.
+pub const OPEN_ITEMS: usize = 20_000;
+/// Levels of subagents below a top-level run, and of items below a top-level item.
+pub const DEPTH: usize = 32;
+/// Connections to the daemon at one time.
+pub const CONNECTIONS: usize = 4096;

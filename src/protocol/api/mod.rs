@@ -1,0 +1,48 @@
+//! The types of the HTTP API.
+//!
+//! Requests refuse fields that they do not know, and leave out the ones that are not set, so a
+//! newer client works with an older daemon until it asks for something that daemon lacks.
+
+mod daemon;
+mod error;
+mod event;
+mod item;
+mod launch;
+pub mod limits;
+mod run;
+mod stream;
+mod text;
+
+pub use daemon::*;
+pub use error::*;
+pub use event::*;
+pub use item::*;
+pub use launch::*;
+pub use run::*;
+pub use stream::*;
+pub use text::*;
+
+pub use crate::lifecycle::{
+    Cause, Exit, Health, ItemKind, ItemState, LaunchFailure, Leftovers, Restart, RunId, Signal, Size, Span, State, Time,
+};
+
+/// As a `{ref}`, the run that the calling process is in. No name can contain `@`.
+pub const SELF_REF: &str = "@self";
+
+/// The names of vigil's own HTTP headers.
+pub mod header {
+    /// On a launch: a repeated key returns the run that the first request made.
+    pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+    /// The last event that the answer reflects.
+    pub const SEQ: &str = "vigil-seq";
+    /// The daemon's epoch, which makes `Vigil-Seq` a cursor.
+    pub const EPOCH: &str = "vigil-epoch";
+    /// The offset of the first byte of an output body.
+    pub const OFFSET: &str = "vigil-offset";
+    /// The daemon's version.
+    pub const VERSION: &str = "vigil-version";
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
