@@ -4,9 +4,13 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::lifecycle::{Moment, Mono, Time};
 
+fn nanos(clock: ClockId) -> u64 {
+    let now = clock_gettime(clock);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
 pub fn mono() -> Mono {
-    let now = clock_gettime(ClockId::Monotonic);
-    Mono(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
+    Mono(nanos(ClockId::Monotonic))
 }
 
 pub fn wall() -> Time {
@@ -15,4 +19,9 @@ pub fn wall() -> Time {
 
 pub fn now() -> Moment {
     Moment { wall: wall(), mono: mono() }
+}
+
+/// Nanoseconds since boot, on the clock that a process's start time is measured by.
+pub fn since_boot() -> u64 {
+    nanos(ClockId::Boottime)
 }

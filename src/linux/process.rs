@@ -1,1 +1,112 @@
-//! process
+//! What `/proc` says about a process, read so that a reused pid cannot be mistaken for it.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+
+use procfs::FromRead;
+use procfs::process::Stat;
+use serde::{Deserialize, Serialize};
+
+use super::pidfd::Pidfd;
+use crate::api::{Process, Rlimit, Text};
+use crate::lifecycle::Exit;
+
+/// Names this boot of this kernel.
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// `/proc/PID/stat`. None means only that it is not there to read, which `hidepid` can cause too.
+pub fn stat(pid: u32) -> io::Result<Option<Stat>> {
+    let mut text = [0; 2048];
+    match fs::File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut text)) {
+        Ok(length) => Stat::from_read(&text[..length]).map(Some).map_err(io::Error::other),
+        Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The `stat` of the process behind `pidfd`, which had `pid`. None means that it has been reaped.
+pub fn stat_of(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Stat>> {
+    let read = stat(pid);
+    if !pidfd.owns_pid() {
+        return Ok(None);
+    }
+    read?.map(Some).ok_or_else(|| io::Error::new(ErrorKind::PermissionDenied, format!("/proc hides process {pid}")))
+}
+
+/// One process among all those of one boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: u32,
+    /// A tick since boot by which the process had started. Any later holder of the pid started after it.
+    pub born_by: u64,
+}
+
+impl Identity {
+    /// Opens whichever process has `pid` now, zombie or not.
+    pub fn find(pid: u32) -> io::Result<Option<(Self, Pidfd)>> {
+        let Some(pidfd) = Pidfd::open(pid)? else {
+            return Ok(None);
+        };
+        Ok(stat_of(&pidfd, pid)?.map(|stat| (Self { pid, born_by: stat.starttime }, pidfd)))
+    }
+
+    /// The process that had `pid` at `boot_nanos` on `CLOCK_BOOTTIME`.
+    pub fn alive_at(pid: u32, boot_nanos: u64) -> Self {
+        Self { pid, born_by: boot_nanos / (1_000_000_000 / rustix::param::clock_ticks_per_second()) }
+    }
+
+    /// Opens this process again. None means that it has been reaped, whoever has its pid now.
+    pub fn open(self) -> io::Result<Option<Pidfd>> {
+        Ok(Self::find(self.pid)?.filter(|(found, _)| found.born_by <= self.born_by).map(|(_, pidfd)| pidfd))
+    }
+}
+
+/// The result of a process that has ended and is not this one's child, where the kernel still gives it.
+pub fn exit_of(pidfd: &Pidfd, pid: u32) -> Option<Exit> {
+    zombie_exit(pidfd, pid).or_else(|| pidfd.kept_exit())
+}
+
+fn zombie_exit(pidfd: &Pidfd, pid: u32) -> Option<Exit> {
+    let status = stat(pid).ok()??.exit_code?;
+    // Without ptrace access the field reads 0. Following `ns/pid` takes the same access.
+    let proven = status != 0 || fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok();
+    (proven && pidfd.owns_pid()).then(|| Exit::from_wait_status(status))
+}
+
+/// Whether the process has begun to exit, or has a SIGKILL waiting.
+pub fn is_dying(pid: u32) -> bool {
+    const PF_EXITING: u32 = 0x4;
+    let status = procfs::process::Status::from_file(format!("/proc/{pid}/status"));
+    let killed = status.is_ok_and(|status| (status.sigpnd | status.shdpnd) & (1 << (libc::SIGKILL - 1)) != 0);
+    killed || stat(pid).is_ok_and(|stat| stat.is_none_or(|stat| stat.flags & PF_EXITING != 0))
+}
+
+/// A process's parent and arguments, unless it is gone.
+pub fn describe(pid: u32) -> Option<Process> {
+    let stat = stat(pid).ok()??;
+    let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let command = match line.strip_suffix(b"\0").unwrap_or(&line) {
+        [] => vec![Text::from(stat.comm)],
+        line => line.split(|byte| *byte == 0).map(|argument| argument.to_vec().into()).collect(),
+    };
+    Some(Process { pid, parent_pid: stat.ppid as u32, command })
+}
+
+/// A process's descriptor limit, where this one may ask.
+pub fn open_files(pid: u32) -> Option<Rlimit> {
+    let pid = i32::try_from(pid).ok().filter(|pid| *pid > 0)?;
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: a null new limit only reads, and `limit` outlives the call.
+    let result = unsafe { libc::prlimit64(pid, libc::RLIMIT_NOFILE, std::ptr::null(), &raw mut limit) };
+    (result == 0).then_some(Rlimit { soft: limit.rlim_cur, hard: limit.rlim_max })
+}
+
+/// Raises this process's descriptor limit as far as it may go.
+pub fn raise_open_files() -> io::Result<()> {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    Ok(setrlimit(Resource::Nofile, limit)?)
+}
