@@ -91,6 +91,9 @@ pub struct Program {
     pub umask: u32,
     pub open_files: Option<Rlimit>,
     pub isolate_signals: bool,
+    /// Start with SIGHUP ignored, which a terminal's session leader sends to its group when it exits.
+    #[serde(default)]
+    pub ignore_hangup: bool,
     /// The cgroup directory to be born in.
     pub cgroup: Text,
 }
