@@ -1,8 +1,28 @@
 //! `vigil identify`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, ErrorKind, Write};
 
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+use crate::api::Code;
+use crate::linux::probe::Token;
+
+/// Print a token that names a process for good, for `probe` to check later
+///
+/// Unlike a pid, the token never comes to mean another process. Needs no daemon.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  token=$(vigil identify 4242)\n  vigil probe \"$token\"")]
+pub struct Args {
+    /// The process
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: u32,
+}
+
+pub async fn run(Args { pid }: Args, cx: &super::Context) -> super::Outcome {
+    let found = Token::identify(pid).map_err(|error| {
+        let code = if error.kind() == ErrorKind::PermissionDenied { Code::Forbidden } else { Code::Unsupported };
+        code.error(format!("cannot identify process {pid}: {error}; run this as its user, with /proc mounted"))
+    })?;
+    let token = found.ok_or_else(|| Code::NotFound.error(format!("no process has pid {pid}")))?.to_string();
+    let line = if cx.json { serde_json::json!({ "token": token, "pid": pid }).to_string() } else { token };
+    writeln!(io::stdout(), "{line}").map_err(|error| Code::Internal.error(format!("cannot print: {error}")))?;
+    Ok(0)
 }

@@ -1,8 +1,65 @@
 //! `vigil probe`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, Write};
 
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+use serde::Serialize;
+
+use crate::api::Code;
+use crate::linux::probe::{Answer, Finding, Token, TokenError};
+
+/// Say whether the process behind a token is alive, has exited, or cannot be known
+///
+/// Prints `alive`, `exited` or `unknown`, and exits 0, 3 or 4. Only `exited` is proof that the
+/// process is gone. Needs no daemon.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  vigil probe \"$token\"\n  if [ $? = 3 ]; then rm agent.lock; fi")]
+pub struct Args {
+    /// What `vigil identify` printed
+    token: String,
+    /// Vouch that the token was made on this machine, so that one from an earlier boot has exited
+    #[arg(long)]
+    same_host: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    state: Answer,
+    reason: &'static str,
+    detail: Option<&'a str>,
+    pid: u32,
+}
+
+pub async fn run(args: Args, cx: &super::Context) -> super::Outcome {
+    let token: Token = args.token.parse().map_err(|error| match error {
+        TokenError::Newer(_) => Code::Unsupported.error(error.to_string()),
+        TokenError::Malformed => Code::Invalid.error(error.to_string()),
+    })?;
+    let finding = token.probe(args.same_host);
+    let report = Report { state: finding.answer(), reason: (&finding).into(), detail: doubt(&finding), pid: token.pid };
+    // The exit status carries the answer too, so a closed output must not change it.
+    if cx.json {
+        let _ = writeln!(io::stdout(), "{}", serde_json::json!(report));
+    } else {
+        let _ = writeln!(io::stdout(), "{}", report.state);
+        if let Some(detail) = report.detail {
+            let _ = writeln!(io::stderr(), "vigil: {detail}");
+        }
+    }
+    Ok(match report.state {
+        Answer::Alive => 0,
+        Answer::Exited => 3,
+        Answer::Unknown => 4,
+    })
+}
+
+/// Why the answer is `unknown`.
+fn doubt(finding: &Finding) -> Option<&str> {
+    match finding {
+        Finding::OtherBoot => {
+            Some("the token is from another host or boot; probe it there, or pass --same-host if it was made here")
+        }
+        Finding::OtherPidNamespace => Some("the token is from another pid namespace; probe it there"),
+        Finding::Unreadable(why) => Some(why),
+        Finding::Running | Finding::Gone | Finding::Ended | Finding::PidReused | Finding::Rebooted => None,
+    }
 }
