@@ -1,11 +1,13 @@
 //! The commands, one file for each verb.
 
+mod acp;
 mod apply;
 mod approval;
 mod archive;
 mod attach;
 mod capture;
 mod completions;
+mod context;
 mod daemon;
 mod dial_stdio;
 mod doctor;
@@ -21,6 +23,7 @@ mod keeper;
 mod kill;
 mod logs;
 mod manual;
+mod output;
 mod pause;
 mod probe;
 mod prune;
@@ -33,25 +36,23 @@ mod send;
 mod service;
 mod shell;
 mod start;
+mod status;
 mod stop;
+mod text;
 mod top;
 mod track;
+mod usage;
 mod wait;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::context::Context;
+use crate::api::Code;
 
 /// What a verb ends with: an exit status, or a failure to report.
 type Outcome = crate::api::Result<u8>;
-
-/// The options that every verb has.
-#[derive(Debug, clap::Args)]
-pub struct Context {
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
 
 #[derive(Debug, Parser)]
 #[command(name = "vigil", version)]
@@ -107,54 +108,70 @@ enum Verb {
     Manual(manual::Args),
 }
 
+/// The whole command line, for completions and the manual.
+fn command() -> clap::Command {
+    Cli::command()
+}
+
 fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().expect("runtime").block_on(verb)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Code::Internal.error(format!("cannot make an event loop: {error}")))?;
+    let outcome = runtime.block_on(verb);
+    // Dropping it would wait for a thread that is reading standard input.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { context: cx, verb } = Cli::parse();
-    let outcome = match verb {
-        Verb::Run(args) => block_on(run::run(args, &cx)),
-        Verb::Exec(args) => block_on(exec::run(args, &cx)),
-        Verb::Start(args) => block_on(start::run(args, &cx)),
-        Verb::Restart(args) => block_on(restart::run(args, &cx)),
-        Verb::Ps(args) => block_on(ps::run(args, &cx)),
-        Verb::Inspect(args) => block_on(inspect::run(args, &cx)),
-        Verb::History(args) => block_on(history::run(args, &cx)),
-        Verb::Wait(args) => block_on(wait::run(args, &cx)),
-        Verb::Stop(args) => block_on(stop::run(args, &cx)),
-        Verb::Kill(args) => block_on(kill::run(args, &cx)),
-        Verb::Pause(args) => block_on(pause::run(args, &cx)),
-        Verb::Resume(args) => block_on(resume::run(args, &cx)),
-        Verb::Archive(args) => block_on(archive::run(args, &cx)),
-        Verb::Rm(args) => block_on(rm::run(args, &cx)),
-        Verb::Prune(args) => block_on(prune::run(args, &cx)),
-        Verb::Logs(args) => block_on(logs::run(args, &cx)),
-        Verb::Events(args) => block_on(events::run(args, &cx)),
-        Verb::Send(args) => block_on(send::run(args, &cx)),
-        Verb::Attach(args) => block_on(attach::run(args, &cx)),
-        Verb::Capture(args) => block_on(capture::run(args, &cx)),
-        Verb::Item(args) => block_on(item::run(args, &cx)),
-        Verb::Approval(args) => block_on(approval::run(args, &cx)),
-        Verb::Track(args) => block_on(track::run(args, &cx)),
-        Verb::Identify(args) => block_on(identify::run(args, &cx)),
-        Verb::Probe(args) => block_on(probe::run(args, &cx)),
-        Verb::Hook(args) => block_on(hook::run(args, &cx)),
-        Verb::Apply(args) => block_on(apply::run(args, &cx)),
-        Verb::Heartbeat(args) => block_on(heartbeat::run(args, &cx)),
-        Verb::Top(args) => block_on(top::run(args, &cx)),
-        Verb::Daemon(args) => block_on(daemon::run(args, &cx)),
-        Verb::Service(args) => block_on(service::run(args, &cx)),
-        Verb::Doctor(args) => block_on(doctor::run(args, &cx)),
-        Verb::Completions(args) => block_on(completions::run(args, &cx)),
-        Verb::Shell(args) => block_on(shell::run(args, &cx)),
-        Verb::Keeper(args) => keeper::run(args),
-        Verb::DialStdio(args) => block_on(dial_stdio::run(args, &cx)),
-        Verb::Manual(args) => block_on(manual::run(args, &cx)),
+    let Cli { context: cx, verb } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage::report(&error).into(),
     };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        eprintln!("vigil: {error}");
-        1
+    ExitCode::from(dispatch(verb, &cx).unwrap_or_else(|error| {
+        cx.report(&error);
+        status::FAILURE
     }))
+}
+
+fn dispatch(verb: Verb, cx: &Context) -> Outcome {
+    match verb {
+        Verb::Run(args) => block_on(run::run(args, cx)),
+        Verb::Exec(args) => cx.or_125(block_on(exec::run(args, cx))),
+        Verb::Start(args) => block_on(start::run(args, cx)),
+        Verb::Restart(args) => block_on(restart::run(args, cx)),
+        Verb::Ps(args) => block_on(ps::run(args, cx)),
+        Verb::Inspect(args) => block_on(inspect::run(args, cx)),
+        Verb::History(args) => block_on(history::run(args, cx)),
+        Verb::Wait(args) => cx.or_125(block_on(wait::run(args, cx))),
+        Verb::Stop(args) => block_on(stop::run(args, cx)),
+        Verb::Kill(args) => block_on(kill::run(args, cx)),
+        Verb::Pause(args) => block_on(pause::run(args, cx)),
+        Verb::Resume(args) => block_on(resume::run(args, cx)),
+        Verb::Archive(args) => block_on(archive::run(args, cx)),
+        Verb::Rm(args) => block_on(rm::run(args, cx)),
+        Verb::Prune(args) => block_on(prune::run(args, cx)),
+        Verb::Logs(args) => block_on(logs::run(args, cx)),
+        Verb::Events(args) => block_on(events::run(args, cx)),
+        Verb::Send(args) => block_on(send::run(args, cx)),
+        Verb::Attach(args) => block_on(attach::run(args, cx)),
+        Verb::Capture(args) => block_on(capture::run(args, cx)),
+        Verb::Item(args) => block_on(item::run(args, cx)),
+        Verb::Approval(args) => block_on(approval::run(args, cx)),
+        Verb::Track(args) => block_on(track::run(args, cx)),
+        Verb::Identify(args) => block_on(identify::run(args, cx)),
+        Verb::Probe(args) => block_on(probe::run(args, cx)),
+        Verb::Hook(args) => block_on(hook::run(args, cx)),
+        Verb::Apply(args) => block_on(apply::run(args, cx)),
+        Verb::Heartbeat(args) => block_on(heartbeat::run(args, cx)),
+        Verb::Top(args) => block_on(top::run(args, cx)),
+        Verb::Daemon(args) => daemon::run(args, cx),
+        Verb::Service(args) => block_on(service::run(args, cx)),
+        Verb::Doctor(args) => block_on(doctor::run(args, cx)),
+        Verb::Completions(args) => block_on(completions::run(args, cx)),
+        Verb::Shell(args) => cx.or_125(block_on(shell::run(args, cx))),
+        Verb::Keeper(args) => keeper::run(args),
+        Verb::DialStdio(args) => block_on(dial_stdio::run(args, cx)),
+        Verb::Manual(args) => block_on(manual::run(args, cx)),
+    }
 }

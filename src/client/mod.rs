@@ -1,1 +1,123 @@
-//! client
+//! An async client of the daemon's HTTP API. It needs a tokio runtime with I/O and time enabled.
+//!
+//! ```no_run
+//! use vigil::api::{Launch, Until};
+//! use vigil::client::Client;
+//!
+//! # async fn example() -> vigil::api::Result<()> {
+//! let client = Client::from_env()?;
+//! let run = client.launch(&Launch { command: vec!["make".into(), "test".into()], ..Launch::default() }).await?;
+//! let ended = client.wait(&run.id.to_string(), Until::End).await?;
+//! println!("{} {:?}", ended.state, ended.exit_code);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A `reference` is an agent's name, a run's id, or [`SELF_REF`](crate::api::SELF_REF).
+//!
+//! When a connection breaks, a request that is safe to repeat is sent again. Waits and [`Events`] go on
+//! across the daemon's deaths, restarts and upgrades. Any other request fails with `daemon_unreachable`,
+//! and may or may not have been carried out.
+
+mod backoff;
+mod daemon;
+mod events;
+mod exchange;
+mod items;
+mod local;
+mod request;
+mod runs;
+pub(crate) mod ssh;
+mod transport;
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+pub(crate) use backoff::Backoff;
+pub use events::Events;
+pub(crate) use exchange::{Response, next_chunk};
+pub(crate) use local::{Approach, Starter};
+pub(crate) use request::{Request, Retry, fresh_key, item_path, run_path};
+pub use ssh::Host;
+
+use self::local::Local;
+use crate::api::{Code, Result};
+use crate::home::Home;
+
+/// A way to one daemon. Making one connects to nothing, and clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Client {
+    place: Place,
+    /// Whether a missing daemon may be started.
+    autostart: bool,
+    shared: Arc<Shared>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Local(Local),
+    Remote(Host),
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// Once a daemon was there, a missing one is expected back.
+    reached: AtomicBool,
+    /// Connections through ssh, each of which cost a login.
+    kept: Mutex<Vec<transport::Sender>>,
+}
+
+/// A variable's value, where an empty one counts as unset.
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+impl Client {
+    fn new(place: Place) -> Self {
+        let autostart = variable("VIGIL_NO_AUTOSTART").is_none_or(|value| value != "1");
+        Self { place, autostart, shared: Arc::default() }
+    }
+
+    /// The daemon that the `vigil` command would use: by `VIGIL_HOST`, `VIGIL_SOCKET`, `VIGIL_HOME`, the run
+    /// that this process is in, or the user's own home.
+    pub fn from_env() -> Result<Self> {
+        match variable("VIGIL_HOST") {
+            Some(host) => {
+                host.to_string_lossy().parse().map(Self::over_ssh).map_err(|why: String| Code::Invalid.error(why))
+            }
+            None => Self::on_this_machine(Starter::Command),
+        }
+    }
+
+    /// The daemon of the home `dir`. A missing one is started with the `vigil` that is on `PATH`.
+    pub fn in_home(dir: impl Into<PathBuf>) -> Self {
+        Self::new(Place::Local(Local::Home(Home::at(dir), Starter::Command)))
+    }
+
+    /// The daemon that listens on `socket`. A missing one is never started.
+    pub fn at_socket(socket: impl Into<PathBuf>) -> Self {
+        Self::new(Place::Local(Local::Socket(socket.into())))
+    }
+
+    /// The daemon of another machine, through the system's `ssh`.
+    pub fn over_ssh(host: Host) -> Self {
+        Self::new(Place::Remote(host))
+    }
+
+    /// The same client, which fails with `daemon_unreachable` instead of starting a daemon, as every
+    /// client does under `VIGIL_NO_AUTOSTART=1`.
+    #[must_use]
+    pub fn without_autostart(self) -> Self {
+        Self { autostart: false, ..self }
+    }
+
+    pub(crate) fn on_this_machine(starter: Starter) -> Result<Self> {
+        let local = match variable("VIGIL_SOCKET") {
+            Some(socket) => Local::Socket(socket.into()),
+            None => Local::Home(Home::find()?, starter),
+        };
+        Ok(Self::new(Place::Local(local)))
+    }
+}

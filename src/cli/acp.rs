@@ -1,0 +1,1 @@
+//! Mirroring the Agent Client Protocol as items.

@@ -1,0 +1,60 @@
+//! Standard output, whose reader may leave at any time.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::api::{Code, Result};
+
+/// Writes all of `bytes`, also where another program has made the descriptor non-blocking.
+fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(&to, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&to, PollFlags::OUT)], None)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Whether the reader is still there.
+fn delivered(to: impl AsFd, bytes: &[u8]) -> Result<bool> {
+    match write_all(to, bytes) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Code::Internal.error(format!("cannot write the output: {error}"))),
+    }
+}
+
+/// Prints an answer. A reader that has left is no failure, and changes no exit status.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    delivered(io::stdout(), bytes.as_ref()).map(drop)
+}
+
+/// Writes the next part of a stream to `to`, and ends the process quietly if the reader has left.
+pub fn stream(to: impl AsFd, bytes: impl AsRef<[u8]>) -> Result<()> {
+    if !delivered(to, bytes.as_ref())? {
+        std::process::exit(0);
+    }
+    Ok(())
+}
+
+/// Tells the user something that is no part of the answer, on standard error.
+pub fn note(message: impl std::fmt::Display) {
+    io::stderr().write_all(format!("vigil: {message}\n").as_bytes()).ok();
+}
+
+/// Whether standard output takes colour.
+pub fn has_colour() -> bool {
+    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    io::stdout().is_terminal() && !refused && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// The width of the terminal that standard output is, if it is one.
+pub fn columns() -> Option<usize> {
+    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)
+}

@@ -1,0 +1,26 @@
+//! Wrong usage, reported as text or as JSON.
+
+use std::env;
+
+use super::{Context, status};
+use crate::api::Code;
+
+/// Prints what clap has to say, which may be the help, and gives the exit status.
+pub fn report(error: &clap::Error) -> u8 {
+    let wants_json = env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if error.use_stderr() && wants_json {
+        let rendered = error.render().to_string();
+        let message = match rendered.strip_prefix("error: ") {
+            Some(reason) => {
+                reason.split("\n\n").next().unwrap_or(reason).split_whitespace().collect::<Vec<_>>().join(" ")
+            }
+            None => "a command is missing; see --help".to_owned(),
+        };
+        let mut cx = Context::default();
+        cx.json = true;
+        cx.report(&Code::Invalid.error(message));
+    } else {
+        error.print().ok();
+    }
+    if error.use_stderr() { status::USAGE } else { status::SUCCESS }
+}

@@ -1,0 +1,80 @@
+//! The stream of events, which resumes by itself.
+
+use bytes::BytesMut;
+
+use super::exchange::decode;
+use super::{Backoff, Client, Request, Response, Retry, next_chunk};
+use crate::api::{Cursor, Event, EventQuery, Result};
+
+/// Events in order, with no gap or repeat, whatever happens to the daemon or the connection.
+#[derive(Debug)]
+pub struct Events {
+    client: Client,
+    cursor: Option<Cursor>,
+    follow: bool,
+    answer: Option<Response>,
+    /// What has arrived and is not yet a whole line, or not yet given out.
+    unread: BytesMut,
+    backoff: Backoff,
+}
+
+impl Client {
+    /// The events after `since`, or all that are kept, up to the newest.
+    pub fn events(&self, since: Option<Cursor>) -> Events {
+        let (unread, backoff) = Default::default();
+        Events { client: self.clone(), cursor: since, follow: false, answer: None, unread, backoff }
+    }
+
+    /// As [`Self::events`], and then each new one as it is recorded.
+    pub fn follow(&self, since: Option<Cursor>) -> Events {
+        Events { follow: true, ..self.events(since) }
+    }
+}
+
+impl Events {
+    /// The next event, or None after the newest one, unless this follows. Cancelling it loses no event.
+    pub async fn next(&mut self) -> Result<Option<Event>> {
+        loop {
+            if let Some(event) = self.take_event()? {
+                self.cursor = Some(event.cursor());
+                self.backoff = Backoff::default();
+                return Ok(Some(event));
+            }
+            let Some(answer) = &mut self.answer else {
+                self.answer = Some(self.open().await?);
+                continue;
+            };
+            match next_chunk(answer.body_mut()).await {
+                Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes),
+                Ok(None) if !self.follow => return Ok(None),
+                Ok(None) | Err(_) => {
+                    self.answer = None;
+                    self.unread.clear();
+                    self.backoff.pause().await;
+                }
+            }
+        }
+    }
+
+    /// Where another stream would take up after the last event given.
+    pub fn cursor(&self) -> Option<&Cursor> {
+        self.cursor.as_ref()
+    }
+
+    async fn open(&self) -> Result<Response> {
+        let query = EventQuery { since: self.cursor.clone(), follow: (!self.follow).then_some(false) };
+        let retry = if self.follow { Retry::Follow } else { Retry::Safe };
+        self.client.send(&Request::get("/v1/events").query(&query)?.retry(retry)).await
+    }
+
+    /// Each event is one `data:` line that holds its own cursor, so other lines can be passed over.
+    fn take_event(&mut self) -> Result<Option<Event>> {
+        let Some(answer) = &self.answer else { return Ok(None) };
+        while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+            if let Some(json) = self.unread.split_to(end + 1).strip_prefix(b"data:") {
+                return decode(answer.headers(), json).map(Some);
+            }
+        }
+        Ok(None)
+    }
+}

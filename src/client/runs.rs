@@ -1,0 +1,125 @@
+//! Requests about agents and their runs.
+
+use super::exchange::decode;
+use super::{Client, Request, Retry, fresh_key, run_path};
+use crate::api::{
+    Code, Cursor, Kill, Launch, Prune, Pruned, Result, Run, RunFilter, RunId, Stop, Track, Until, Wait, header,
+};
+
+impl Client {
+    /// Launches a run, and returns it once its command is executed. A broken connection never makes two.
+    pub async fn launch(&self, launch: &Launch) -> Result<Run> {
+        self.launch_once(launch, &fresh_key()?).await
+    }
+
+    /// As [`Self::launch`], with the caller's own idempotency key: a repeated `key` returns the first run.
+    pub async fn launch_once(&self, launch: &Launch, key: &str) -> Result<Run> {
+        self.call(Request::launch(launch, key)?).await
+    }
+
+    /// Launches a new run of an ended agent.
+    pub async fn start(&self, reference: &str) -> Result<Run> {
+        let request = Request::post(run_path(reference, "/start")).header(header::IDEMPOTENCY_KEY, &fresh_key()?)?;
+        self.call(request.retry(Retry::Safe)).await
+    }
+
+    /// Stops an agent's run, and returns the one that replaces it.
+    pub async fn restart(&self, reference: &str, stop: &Stop) -> Result<Run> {
+        self.call(Request::post(run_path(reference, "/restart")).json(stop)?).await
+    }
+
+    /// Records a process that vigil did not launch.
+    pub async fn track(&self, track: &Track) -> Result<Run> {
+        self.call(Request::post("/v1/tracked").json(track)?.retry(Retry::Safe)).await
+    }
+
+    /// Each agent's latest run, oldest first.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
+        Ok(self.snapshot(filter).await?.0)
+    }
+
+    /// As [`Self::runs`], with the cursor from which [`Self::follow`] gives every later change.
+    pub async fn snapshot(&self, filter: &RunFilter) -> Result<(Vec<Run>, Cursor)> {
+        let flags = [("live", filter.live), ("all", filter.all)].into_iter().filter(|(_, set)| *set);
+        let labels = filter.label.iter().map(|label| ("label", label.as_str()));
+        let query: Vec<_> = flags.map(|(name, _)| (name, "true")).chain(labels).collect();
+        let answer = self.fetch(&Request::get("/v1/runs").query(&query)?).await?;
+        let runs = decode(answer.headers(), answer.body())?;
+        let text = |name| answer.headers().get(name)?.to_str().ok();
+        let seq = text(header::SEQ).and_then(|seq| seq.parse().ok());
+        let seq = seq.ok_or_else(|| Code::Internal.error("the daemon's answer has no Vigil-Seq"))?;
+        Ok((runs, Cursor { epoch: text(header::EPOCH).map(str::to_owned), seq }))
+    }
+
+    /// One run, with its open items and its processes.
+    pub async fn inspect(&self, reference: &str) -> Result<Run> {
+        self.call(Request::get(run_path(reference, ""))).await
+    }
+
+    /// An agent's runs, oldest first.
+    pub async fn history(&self, reference: &str) -> Result<Vec<Run>> {
+        self.call(Request::get(run_path(reference, "/history"))).await
+    }
+
+    /// Waits for the run that `reference` means now, even if its agent has a later one by then.
+    pub async fn wait(&self, reference: &str, until: Until) -> Result<Run> {
+        let id: RunId = match reference.parse() {
+            Ok(id) => id,
+            Err(_) => self.inspect(reference).await?.id,
+        };
+        self.call(Request::get(run_path(&id.to_string(), "/wait")).query(&Wait { until })?.retry(Retry::Wait)).await
+    }
+
+    /// Ends a run and its subagents, and returns once no process is left.
+    pub async fn stop(&self, reference: &str, stop: &Stop) -> Result<Run> {
+        self.call(Request::post(run_path(reference, "/stop")).json(stop)?.retry(Retry::Safe)).await
+    }
+
+    /// Sends a signal to a run's main process, or stops the run with no grace.
+    pub async fn kill(&self, reference: &str, kill: &Kill) -> Result<Run> {
+        let retry = if kill.signal.is_some() { Retry::Never } else { Retry::Safe };
+        self.call(Request::post(run_path(reference, "/kill")).json(kill)?.retry(retry)).await
+    }
+
+    /// Freezes a run and its subagents.
+    pub async fn pause(&self, reference: &str) -> Result<Run> {
+        self.set(reference, "/pause").await
+    }
+
+    /// Thaws a paused run.
+    pub async fn resume(&self, reference: &str) -> Result<Run> {
+        self.set(reference, "/resume").await
+    }
+
+    /// Hides an ended agent from the list.
+    pub async fn archive(&self, reference: &str) -> Result<Run> {
+        self.set(reference, "/archive").await
+    }
+
+    /// Reports a run as healthy.
+    pub async fn heartbeat(&self, reference: &str) -> Result<Run> {
+        self.set(reference, "/heartbeat").await
+    }
+
+    /// Deletes an ended agent or run, with its items and logs.
+    pub async fn remove(&self, reference: &str) -> Result<Pruned> {
+        self.call(Request::delete(run_path(reference, ""))).await
+    }
+
+    /// Deletes old runs and events.
+    pub async fn prune(&self, prune: &Prune) -> Result<Pruned> {
+        self.call(Request::post("/v1/prune").json(prune)?).await
+    }
+
+    /// Asks for a condition, which is the same when it is asked for twice.
+    async fn set(&self, reference: &str, route: &str) -> Result<Run> {
+        self.call(Request::post(run_path(reference, route)).retry(Retry::Safe)).await
+    }
+}
+
+impl Request<'_> {
+    /// `POST /v1/runs`, which `key` makes safe to repeat.
+    pub fn launch(launch: &Launch, key: &str) -> Result<Self> {
+        Ok(Self::post("/v1/runs").header(header::IDEMPOTENCY_KEY, key)?.json(launch)?.retry(Retry::Safe))
+    }
+}
