@@ -1,1 +1,33 @@
-//! logs
+//! Runs' output on disk. Later versions must be able to open this format.
+//!
+//! A run's directory is made at its first output. A stream in it is a series of segments:
+//!
+//! - `stdout.00000000000000004096` holds raw bytes, the first of which is byte 4096 of the stream.
+//! - `stdout.00000000000000004096.times` says when they were read; see [`times`].
+//!
+//! Offsets count dropped bytes too, so whatever no segment covers is a known gap.
+
+mod reader;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod times;
+mod writer;
+
+use std::path::Path;
+
+pub use reader::{Chunk, Reader};
+pub use writer::{Flow, Writer};
+
+use crate::api::Stream;
+use crate::protocol::keeper::Progress;
+
+/// The bytes of both streams that were read and are no longer in the log.
+pub fn dropped_bytes(dir: &Path, progress: &Progress) -> u64 {
+    let dropped = |stream, read: u64| {
+        let segments = segment::list(dir, stream).unwrap_or_default();
+        let end = segments.last().map_or(0, segment::Segment::end).max(read);
+        end.saturating_sub(segments.iter().map(|segment| segment.len).sum())
+    };
+    dropped(Stream::Stdout, progress.stdout_bytes) + dropped(Stream::Stderr, progress.stderr_bytes)
+}

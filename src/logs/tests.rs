@@ -1,0 +1,1 @@
+//! The writer and the reader, on real files and pipes.
