@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 use utoipa::{IntoParams, ToSchema};
 
-use super::is_default;
+use super::{Code, Result, Text, Time, TtySize, is_default};
 
 /// One of a run's two outputs. A terminal's output is `stdout`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, Display)]
@@ -86,4 +86,146 @@ pub struct Claim {
     pub stdout_taken: u64,
     /// The same for stderr.
     pub stderr_taken: u64,
+}
+
+/// The query of `DELETE /v1/runs/{ref}/output`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CloseOutput {
+    /// Which output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(inline, required = false)]
+    pub stream: Stream,
+}
+
+/// The query of `GET /v1/runs/{ref}/logs`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LogsQuery {
+    /// Begin with the last lines, this many of both streams together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail: Option<u64>,
+    /// Leave out what was written before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+    /// Go on until the run has ended and all its output is sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub follow: bool,
+    /// Resume stdout at this offset, whatever `tail` and `since` would begin with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdout_offset: Option<u64>,
+    /// The same for stderr.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stderr_offset: Option<u64>,
+    /// On a lossless run, do not count the bytes as taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub peek: bool,
+}
+
+/// One line of the answer to `GET /v1/runs/{ref}/logs`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum LogRecord {
+    /// Always first: where each stream begins.
+    Start {
+        /// The run that `{ref}` meant.
+        run: super::RunId,
+        /// The first offset of stdout.
+        stdout_offset: u64,
+        /// The first offset of stderr.
+        stderr_offset: u64,
+    },
+    /// Bytes that the run wrote. They need not be whole lines.
+    Output {
+        /// Where it wrote them.
+        stream: Stream,
+        /// The offset of the first.
+        offset: u64,
+        /// When vigil read them.
+        time: Time,
+        /// The bytes.
+        data: Text,
+    },
+    /// Bytes that the log no longer holds.
+    Dropped {
+        /// Where the run wrote them.
+        stream: Stream,
+        /// The offset of the first.
+        offset: u64,
+        /// How many.
+        bytes: u64,
+    },
+    /// Always last. An answer without it was cut off.
+    End,
+}
+
+/// The body of `POST /v1/runs/{ref}/send`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SendText {
+    /// One or more lines. A terminal gets them as one paste and then Enter; a pipe gets them and a newline.
+    pub text: Text,
+    /// The number that `/claim` gave. It is needed once the input has been claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<u64>,
+}
+
+/// The query of `GET /v1/runs/{ref}/capture`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CaptureQuery {
+    /// Keep colours and styles, as escape sequences.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub formatted: bool,
+}
+
+/// What a run's terminal shows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Capture {
+    /// Its rows, without the blank ones at the end.
+    pub text: String,
+}
+
+/// The protocol that `POST /v1/runs/{ref}/attach` upgrades to.
+pub const ATTACH_PROTOCOL: &str = "vigil-terminal";
+
+/// The query of `POST /v1/runs/{ref}/attach`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AttachQuery {
+    /// The height that the terminal is to take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u16>,
+    /// Its width.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cols: Option<u16>,
+    /// Only watch: neither input nor size is passed on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub read_only: bool,
+}
+
+impl TtySize {
+    /// The most rows, and the most columns.
+    pub const MAX: u16 = 1000;
+
+    /// Refuses a size that vigil does not emulate.
+    pub fn check(self) -> Result<Self> {
+        let Self { rows, cols } = self;
+        let refuse = |code: Code| {
+            Err(code.error(format!("a terminal has 1 to {} rows and columns, not {rows} by {cols}", Self::MAX)))
+        };
+        match (rows.min(cols), rows.max(cols)) {
+            (0, _) => refuse(Code::Invalid),
+            (_, ..=Self::MAX) => Ok(self),
+            _ => refuse(Code::TooLarge),
+        }
+    }
 }

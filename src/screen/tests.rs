@@ -1,0 +1,1 @@
+//! The emulator, its checkpoints and its viewers.
