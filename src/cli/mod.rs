@@ -23,6 +23,7 @@ mod keeper;
 mod kill;
 mod logs;
 mod manual;
+mod mirror;
 mod output;
 mod pause;
 mod probe;

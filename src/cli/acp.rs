@@ -1,1 +1,0 @@
-//! Mirroring the Agent Client Protocol as items.

@@ -1,0 +1,93 @@
+//! Finds the run of the agent that fired a hook.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::parent_id;
+use std::path::Path;
+
+use super::events::Agent;
+use crate::api::{Code, Process, Result, Run, SELF_REF, Track};
+use crate::client::Client;
+use crate::linux::process::describe;
+
+const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "ksh", "ash"];
+const WRAPPERS: &[&str] = &["vigil", "vigil-shell", "env", "timeout", "nice"];
+/// The label of the runs that `vigil-shell` makes.
+const SHELL_LABEL: &str = "vigil.shell";
+
+/// The enclosing run, or else the agent's process as a tracked one.
+pub async fn run(client: &Client, agent: Agent) -> Result<Run> {
+    let ancestors: Vec<_> = std::iter::successors(describe(parent_id()), |child| describe(child.parent_pid)).collect();
+    let (between, above) = ancestors.split_at(depth(&ancestors, agent));
+    let is_this_hook = |pid| pid == std::process::id() || between.iter().any(|process| process.pid == pid);
+    match client.inspect(SELF_REF).await {
+        // Claude Code runs its hooks through its shell prefix too, and that run ends with the hook.
+        Ok(Run { parent: Some(parent), pid, labels, .. })
+            if labels.contains_key(SHELL_LABEL) && pid.is_none_or(is_this_hook) =>
+        {
+            client.inspect(&parent.to_string()).await
+        }
+        Err(error) if error.code == Code::NotFound => {
+            let pid = above.first().ok_or(error)?.pid;
+            let labels = BTreeMap::from([("vigil.agent".to_owned(), agent.to_string())]);
+            client.track(&Track { pid, name: Some(format!("{agent}-{pid}")), labels }).await
+        }
+        enclosing => enclosing,
+    }
+}
+
+/// How many of `ancestors`, nearest first, exist only to run this hook.
+///
+/// A script may be the user's wrapper of the hook, or the agent itself. It is a wrapper if the agent is above it.
+fn depth(ancestors: &[Process], agent: Agent) -> usize {
+    let past_scripts =
+        ancestors.iter().position(|process| !is_one_of(process, SHELLS) && !is_one_of(process, WRAPPERS));
+    past_scripts
+        .filter(|depth| is_named(&ancestors[*depth], agent))
+        .unwrap_or_else(|| ancestors.iter().take_while(|process| runs_one_command(process)).count())
+}
+
+fn file_names(process: &Process) -> impl Iterator<Item = &str> {
+    process.command.iter().map(|word| Path::new(&word.0).file_name().and_then(|name| name.to_str()).unwrap_or(""))
+}
+
+fn is_one_of(process: &Process, programs: &[&str]) -> bool {
+    file_names(process).next().is_some_and(|program| programs.contains(&program))
+}
+
+/// Whether the program, or the script that Node was given, has the agent's name.
+fn is_named(process: &Process, agent: Agent) -> bool {
+    let mut words = file_names(process).filter(|word| !word.starts_with('-')).take(2);
+    words.any(|word| word.split(['.', '-']).next() == Some(&agent.to_string()))
+}
+
+fn runs_one_command(process: &Process) -> bool {
+    let simple = |script: &[u8]| !script.iter().any(|byte| b";|\n".contains(byte));
+    let mut words = process.command.iter().map(|word| word.as_bytes());
+    let has_script = words.any(|word| matches!(word, b"-c" | b"-lc"));
+    is_one_of(process, WRAPPERS) || (is_one_of(process, SHELLS) && has_script && words.next().is_some_and(simple))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn depth_in(agent: Agent, lines: &[&[&str]]) -> usize {
+        let process =
+            |line: &&[&str]| Process { pid: 2, parent_pid: 1, command: line.iter().map(|&word| word.into()).collect() };
+        depth(&lines.iter().map(process).collect::<Vec<_>>(), agent)
+    }
+
+    #[test]
+    fn the_agent_is_found_above_shells_and_wrapper_scripts() {
+        let gemini: &[&str] = &["node", "--max-old-space-size=9", "/lib/gemini.js"];
+        assert_eq!(depth_in(Agent::Gemini, &[gemini, gemini]), 0);
+        assert_eq!(depth_in(Agent::Gemini, &[&["bash", "hook.sh"], &["/bin/sh", "-c", "a; hook.sh"], gemini]), 2);
+    }
+
+    #[test]
+    fn a_renamed_agent_is_the_first_process_that_does_more_than_run_the_hook() {
+        let hook: &[&str] = &["/bin/sh", "-c", "vigil hook claude"];
+        assert_eq!(depth_in(Agent::Claude, &[hook, &["2.1.358"], &["bash"]]), 1);
+        assert_eq!(depth_in(Agent::Claude, &[hook, &["bash", "agent.sh"], &["sshd"]]), 1);
+    }
+}
