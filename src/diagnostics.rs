@@ -1,8 +1,120 @@
-//! Where the daemon's and the keeper's own log goes.
+//! Where the daemon's and the keeper's own log goes: the journal in one of vigil's systemd units,
+//! and otherwise a bounded file in the home.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use strum::EnumString;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
 
 use crate::home::Home;
+use crate::linux::cgroup::{mount, root};
 
-/// Installs the tracing subscriber of a long-lived process.
-pub fn init(_home: &Home) {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+/// The size at which the file becomes `vigil.log.1`.
+const FILE_MAX: u64 = 1 << 20;
+
+/// The values of `VIGIL_LOG_TO`.
+#[derive(Clone, Copy, PartialEq, EnumString)]
+#[strum(serialize_all = "snake_case")]
+enum Target {
+    Journal,
+    File,
+    Stderr,
+}
+
+impl Target {
+    fn usual() -> Self {
+        if io::stderr().is_terminal() {
+            Self::Stderr
+        } else if mount::membership("self").is_ok_and(|own| own.ancestors().take(2).any(root::is_unit)) {
+            Self::Journal
+        } else {
+            Self::File
+        }
+    }
+}
+
+/// The file that holds the log outside systemd.
+pub fn file(home: &Home) -> PathBuf {
+    home.dir().join("vigil.log")
+}
+
+/// Installs the tracing subscriber of a long-lived process, and has panics logged too.
+pub fn init(home: &Home) {
+    let level = setting::<LevelFilter>("VIGIL_LOG", "off, error, warn, info, debug or trace");
+    let target = setting::<Target>("VIGIL_LOG_TO", "journal, file or stderr");
+    let chosen = target.clone().ok().flatten().unwrap_or_else(Target::usual);
+    let journal = (chosen == Target::Journal).then(tracing_journald::layer).and_then(Result::ok);
+    let sink = match journal {
+        Some(journal) => journal.with_field_prefix(Some("VIGIL".into())).with_syslog_identifier("vigil".into()).boxed(),
+        None if chosen == Target::Stderr => fmt::layer().with_writer(io::stderr).log_internal_errors(false).boxed(),
+        None => fmt::layer().with_writer(Arc::new(Bounded(file(home)))).log_internal_errors(false).boxed(),
+    };
+    let filter = level.clone().ok().flatten().unwrap_or(LevelFilter::INFO);
+    if tracing_subscriber::registry().with(sink).with(filter).try_init().is_err() {
+        return;
+    }
+    for complaint in level.err().into_iter().chain(target.err()) {
+        tracing::warn!("{complaint}");
+    }
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        tracing::error!("{panic}");
+        print(panic);
+    }));
+}
+
+fn setting<T: FromStr>(variable: &str, choices: &str) -> Result<Option<T>, String> {
+    let given = std::env::var(variable).ok().filter(|text| !text.is_empty());
+    given.map(|text| text.parse().map_err(|_| format!("ignoring {variable}={text:?}; use {choices}"))).transpose()
+}
+
+/// Opened for each line, since several processes write to it and any of them may set it aside.
+struct Bounded(PathBuf);
+
+impl Bounded {
+    fn open(&self) -> io::Result<File> {
+        OpenOptions::new().create(true).append(true).mode(0o600).open(&self.0)
+    }
+}
+
+impl Write for &Bounded {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut file = self.open()?;
+        let opened = file.metadata()?;
+        if opened.len() >= FILE_MAX {
+            if file.try_lock().is_ok() && fs::metadata(&self.0).is_ok_and(|named| named.ino() == opened.ino()) {
+                fs::rename(&self.0, self.0.with_extension("log.1"))?;
+            }
+            file = self.open()?;
+        }
+        file.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_file_is_bounded_and_keeps_the_newest_lines() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = Bounded(dir.path().join("vigil.log"));
+        for line in 0..100 {
+            (&log).write_all(format!("{line:>65535}\n").as_bytes()).unwrap();
+        }
+        let sizes: Vec<_> = fs::read_dir(&dir).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).collect();
+        assert!(sizes.len() == 2 && sizes.iter().all(|size| *size <= FILE_MAX), "{sizes:?}");
+        assert!(fs::read_to_string(&log.0).unwrap().ends_with(" 99\n"));
+    }
 }

@@ -1,9 +1,30 @@
 //! The memory, pids, cpu and freezer controllers.
+//!
+//! They are set through cgroups-rs, built directly on our directory. They are read here, because
+//! that crate's statistics turn an error into 0.
 
-use std::io;
-use std::path::Path;
+use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
+use cgroups_rs::fs::MaxValue;
+use cgroups_rs::fs::cpu::CpuController;
+use cgroups_rs::fs::freezer::FreezerController;
+use cgroups_rs::fs::memory::MemController;
+use cgroups_rs::fs::pid::PidController;
+
+use super::group::{self, AGENTS};
+use super::mount::Mount;
 use crate::api::{Limits, Usage};
+
+/// The kernel's default period, and the longest and the shortest time that it takes, in microseconds.
+const CPU_PERIOD: u64 = 100_000;
+const CPU_PERIOD_MAX: u64 = 1_000_000;
+const CPU_QUOTA_MIN: u64 = 1_000;
+/// More than any host has, and less than the kernel's largest quota.
+const CPUS_MAX: f64 = 1e6;
+/// `PID_MAX_LIMIT`: the kernel refuses a higher cap, which could never be reached.
+const PIDS_MAX: u32 = 1 << 22;
 
 /// The controllers that vigil can use below one root.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,43 +35,203 @@ pub struct Controllers {
 }
 
 impl Controllers {
+    /// The controllers that `dir` could give to the cgroups below it.
+    pub fn offered(dir: &Path) -> io::Result<Self> {
+        let listed = fs::read_to_string(dir.join("cgroup.controllers"))?;
+        let has = |name| listed.split_whitespace().any(|found| found == name);
+        Ok(Self { memory: has("memory"), cpu: has("cpu"), pids: has("pids") })
+    }
+
     /// Enables what the host offers in `root` and in its `agents/`, and says what that was.
-    pub fn enable(_root: &Path) -> io::Result<Self> {
-        Ok(Self::default())
+    pub fn enable(root: &Path) -> io::Result<Self> {
+        let agents = root.join(AGENTS);
+        fs::create_dir_all(&agents)?;
+        // A root with processes of its own refuses. Supervision needs no controller, so go on without.
+        if let Err(error) = Self::offered(root)?.pass_down(root) {
+            tracing::warn!(root = %root.display(), %error, "cannot enable controllers, so limits are unsupported");
+        }
+        let enabled = Self::offered(&agents)?;
+        enabled.pass_down(&agents)?;
+        Ok(enabled)
+    }
+
+    /// Each controller's name, and whether it is here.
+    pub fn each(self) -> [(&'static str, bool); 3] {
+        [("memory", self.memory), ("cpu", self.cpu), ("pids", self.pids)]
     }
 
     /// Says which of `limits` this host cannot enforce, and what to do about it.
-    pub fn check(self, _limits: &Limits) -> Result<(), String> {
-        Ok(())
+    pub fn check(self, limits: &Limits) -> Result<(), String> {
+        let wanted = [limits.memory.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
+        if let Some(((name, _), _)) = self.each().into_iter().zip(wanted).find(|((_, has), wanted)| *wanted && !has) {
+            return Err(format!(
+                "cannot enforce a {name} limit: vigil's cgroup lacks the {name} controller; {}",
+                remedy(name)
+            ));
+        }
+        match limits.cpus {
+            Some(cpus) if cpu_max(cpus).is_none() => {
+                Err(format!("cannot enforce a limit of {cpus} CPUs; give one from 0.001 to {CPUS_MAX}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Gives the cgroups below a new `<run>/` their own accounts.
-    pub fn pass_down(self, _dir: &Path) -> io::Result<()> {
-        Ok(())
+    pub fn pass_down(self, dir: &Path) -> io::Result<()> {
+        let words: String = self.each().iter().filter(|(_, has)| *has).flat_map(|(name, _)| ["+", name, " "]).collect();
+        if words.is_empty() { Ok(()) } else { fs::write(dir.join("cgroup.subtree_control"), words) }
     }
 
     /// Sets `limits` on a new cgroup.
-    pub fn limit(self, _dir: &Path, _limits: &Limits) -> io::Result<()> {
-        Ok(())
+    pub fn limit(self, dir: &Path, limits: &Limits) -> io::Result<()> {
+        self.check(limits).map_err(|reason| io::Error::new(ErrorKind::Unsupported, reason))?;
+        let given = Self { memory: limits.memory.is_some(), cpu: limits.cpus.is_some(), pids: limits.pids.is_some() };
+        given.write(dir, limits)
     }
 
     /// Replaces the limits of a cgroup that may have had others.
-    pub fn relimit(self, _dir: &Path, _limits: &Limits) -> io::Result<()> {
+    pub fn relimit(self, dir: &Path, limits: &Limits) -> io::Result<()> {
+        self.check(limits).map_err(|reason| io::Error::new(ErrorKind::Unsupported, reason))?;
+        self.write(dir, limits)
+    }
+
+    fn write(self, dir: &Path, limits: &Limits) -> io::Result<()> {
+        if self.memory {
+            limit_memory(dir, limits.memory.map(|size| size.0))?;
+        }
+        if self.cpu {
+            let (quota, period) = limits.cpus.and_then(cpu_max).unwrap_or((-1, CPU_PERIOD));
+            on(dir, CpuController::new).set_cfs_quota_and_period(Some(quota), Some(period)).map_err(cause)?;
+        }
+        if self.pids {
+            let most = limits.pids.map_or(MaxValue::Max, |pids| MaxValue::Value(pids.min(PIDS_MAX).into()));
+            on(dir, PidController::new).set_pid_max(most).map_err(cause)?;
+        }
         Ok(())
     }
 
     /// What `dir` and all below it have used. This is on the exit path.
-    pub fn usage(self, _dir: &Path) -> Usage {
-        Usage::default()
+    pub fn usage(self, dir: &Path) -> Usage {
+        let figure = |has: bool, file, key| has.then(|| number(dir, file, key).ok()).flatten();
+        Usage {
+            cpu_usec: figure(true, "cpu.stat", "usage_usec "),
+            memory_bytes: figure(self.memory, "memory.current", ""),
+            memory_peak_bytes: figure(self.memory, "memory.peak", ""),
+            pids_peak: figure(self.pids, "pids.peak", ""),
+            pids_denied: self.pids.then(|| forks_denied(dir).ok()).flatten(),
+        }
     }
 }
 
-/// How many processes in and below `dir` the kernel killed for memory.
-pub fn oom_kills(_dir: &Path) -> io::Result<u64> {
-    Ok(0)
+/// What gets the controller called `name` to vigil.
+pub fn remedy(name: &str) -> String {
+    let Ok(mount) = Mount::find() else {
+        return "mount cgroup v2 on /sys/fs/cgroup".into();
+    };
+    let on_host = Controllers::offered(&mount.point).is_ok_and(|offered| offered.each().contains(&(name, true)));
+    if !on_host && mount.hybrid {
+        "this host binds it to cgroup v1: boot with `systemd.unified_cgroup_hierarchy=1 cgroup_no_v1=all`".into()
+    } else if !on_host {
+        format!("boot with `cgroup_enable={name}`, or in a container have the runtime delegate it")
+    } else if crate::linux::systemd::is_booted() && !nix::unistd::geteuid().is_root() {
+        "run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under [Service], and log in anew"
+            .into()
+    } else {
+        format!(
+            "write `+{name}` to cgroup.subtree_control in each cgroup above vigil's, which must hold no process, \
+             then run `vigil daemon stop` and `vigil daemon start`"
+        )
+    }
+}
+
+fn on<T>(dir: &Path, controller: fn(PathBuf, PathBuf, bool) -> T) -> T {
+    controller(dir.to_owned(), dir.to_owned(), true)
+}
+
+/// Keeps the kind of the kernel's error, by which callers tell a cgroup that is gone.
+fn cause(error: cgroups_rs::fs::error::Error) -> io::Error {
+    match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<io::Error>()) {
+        Some(source) => io::Error::new(source.kind(), format!("{}: {source}", error.kind())),
+        None => io::Error::other(error.to_string()),
+    }
+}
+
+/// `memory.max` counts only what is resident, so a limited cgroup gets no swap.
+fn limit_memory(dir: &Path, bytes: Option<u64>) -> io::Result<()> {
+    let controller = on(dir, MemController::new);
+    let (resident, swapped) = bytes.map_or((-1, -1), |bytes| (bytes.try_into().unwrap_or(i64::MAX), 0));
+    if dir.join("memory.swap.max").exists() {
+        controller.set_memswap_limit(swapped).map_err(cause)?;
+    } else if bytes.is_some() && fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
+        let reason = "this kernel does not account for swap, so the limit would not hold; boot with `swapaccount=1`";
+        return Err(io::Error::new(ErrorKind::Unsupported, reason));
+    }
+    controller.set_limit(resident).map_err(cause)
+}
+
+/// The quota and period that give `cpus`, where the kernel has them.
+fn cpu_max(cpus: f64) -> Option<(i64, u64)> {
+    let with = |period| ((cpus * period as f64).round() as i64, period);
+    [CPU_PERIOD, CPU_PERIOD_MAX]
+        .map(with)
+        .into_iter()
+        .find(|(quota, _)| *quota >= CPU_QUOTA_MIN as i64 && cpus <= CPUS_MAX)
+}
+
+/// The number after `key` on the first line of `file` that starts with it.
+fn number(dir: &Path, file: &str, key: &str) -> io::Result<u64> {
+    let mut text = [0; 1024];
+    let length = fs::File::open(dir.join(file))?.read(&mut text)?;
+    let found =
+        str::from_utf8(&text[..length]).ok().and_then(|text| text.lines().find_map(|line| line.strip_prefix(key)));
+    found
+        .and_then(|digits| digits.parse().ok())
+        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, format!("no {key}figure in {file} of {}", dir.display())))
+}
+
+/// Kernels with `pids.events.local` count a refusal in the cgroup whose limit it was, and above.
+/// Older ones count it only in the cgroup that forked.
+fn forks_denied(dir: &Path) -> io::Result<u64> {
+    let here = number(dir, "pids.events", "max ")?;
+    if dir.join("pids.events.local").exists() {
+        return Ok(here);
+    }
+    Ok(here + group::children(dir)?.iter().filter_map(|child| forks_denied(child).ok()).sum::<u64>())
+}
+
+/// How many processes in and below `dir` the kernel killed for memory. Without the controller, none.
+pub fn oom_kills(dir: &Path) -> io::Result<u64> {
+    match number(dir, "memory.events", "oom_kill ") {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        result => result,
+    }
 }
 
 /// Asks the kernel to freeze or thaw `dir`. `cgroup.events` tells when that is done.
-pub fn freeze(_dir: &Path, _frozen: bool) -> io::Result<()> {
-    Ok(())
+pub fn freeze(dir: &Path, frozen: bool) -> io::Result<()> {
+    let controller = on(dir, FreezerController::new);
+    if frozen { controller.freeze() } else { controller.thaw() }.map_err(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_cpu_share_gets_a_longer_period() {
+        assert_eq!(cpu_max(1.5), Some((150_000, 100_000)));
+        assert_eq!(cpu_max(0.002), Some((2_000, 1_000_000)));
+        for cpus in [0.0001, 0.0, -1.0, f64::NAN, f64::INFINITY] {
+            assert_eq!(cpu_max(cpus), None, "{cpus}");
+        }
+    }
+
+    #[test]
+    fn only_a_limit_whose_controller_is_missing_is_refused() {
+        let controllers = Controllers { memory: true, cpu: true, pids: false };
+        assert_eq!(controllers.check(&Limits { cpus: Some(2.0), ..Limits::default() }), Ok(()));
+        let refusal = controllers.check(&Limits { pids: Some(32), ..Limits::default() }).unwrap_err();
+        assert!(refusal.contains("lacks the pids controller"), "{refusal}");
+    }
 }

@@ -1,1 +1,187 @@
-//! Finding a cgroup directory that vigil may own.
+//! Finding a cgroup directory that vigil may own, and making it one home's.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::group::{self, AGENTS, Events};
+use super::label;
+use super::mount::{self, Mount};
+use crate::api::{Code, Error, Result};
+
+pub const KEEPER: &str = "keeper";
+pub const DAEMON: &str = "daemon";
+/// Under systemd, the process that replaces a dead keeper.
+pub const STUB: &str = "stub";
+/// In the home: the root that it last had.
+const RECORD: &str = "cgroup-root";
+
+/// Whether `dir` is the cgroup of one of vigil's systemd units, which systemd makes and removes.
+pub fn is_unit(dir: &Path) -> bool {
+    dir.file_name().is_some_and(|name| name.as_bytes().starts_with(b"vigil") && name.as_bytes().ends_with(b".service"))
+}
+
+/// Whether an agent lives below `root`. A cgroup that cannot be read is not known to be empty.
+pub fn has_agents(root: &Path) -> bool {
+    is_populated(&root.join(AGENTS))
+}
+
+pub fn is_populated(dir: &Path) -> bool {
+    Events::read(dir).map_or(true, |events| events.populated)
+}
+
+/// Makes `<root>/<name>`. Some kernels kill a newcomer to a cgroup that once got `cgroup.kill`, so an empty one is made anew.
+pub fn fresh(root: &Path, name: &str) -> io::Result<PathBuf> {
+    let dir = root.join(name);
+    fs::remove_dir(&dir).ok();
+    fs::create_dir_all(&dir).map(|()| dir)
+}
+
+fn is_writable(dir: &Path) -> bool {
+    [dir, &dir.join("cgroup.procs")].into_iter().all(|path| eaccess(path, AccessFlags::W_OK).is_ok())
+}
+
+/// Whether this process could move into `root`, which takes write access to the nearest cgroup above both.
+pub fn can_enter(root: &Path) -> bool {
+    match mount::own_dir() {
+        Ok(own) => own.ancestors().find(|dir| root.starts_with(dir)).is_none_or(is_writable),
+        Err(_) => true,
+    }
+}
+
+/// `VIGIL_CGROUP_ROOT`, which need not exist yet.
+pub fn given() -> Result<Option<PathBuf>> {
+    let Some(dir) = env::var_os("VIGIL_CGROUP_ROOT").filter(|dir| !dir.is_empty()).map(PathBuf::from) else {
+        return Ok(None);
+    };
+    let resolved = std::path::absolute(&dir).ok().and_then(|dir| {
+        let (existing, real) = dir.ancestors().find_map(|above| Some((above, above.canonicalize().ok()?)))?;
+        let missing = dir.strip_prefix(existing).ok()?;
+        let below = mount::is_cgroup(&real) && !missing.iter().any(|part| part == "..");
+        below.then(|| real.iter().chain(missing).collect())
+    });
+    resolved.map(Some).ok_or_else(|| {
+        Code::Invalid.error(format!(
+            "VIGIL_CGROUP_ROOT {} is not a directory of a cgroup v2 mount; `findmnt -t cgroup2` lists those",
+            dir.display()
+        ))
+    })
+}
+
+/// A home, as the owner of a root.
+pub struct Owner(PathBuf);
+
+impl Owner {
+    /// A home is the same one by any of its names.
+    pub fn of(home: &Path) -> Self {
+        Self(home.canonicalize().unwrap_or_else(|_| home.to_owned()))
+    }
+
+    /// Tells this home from the others on the host. It is FNV-1a, which unlike std's hash never changes.
+    pub fn tag(&self) -> String {
+        let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+        format!("{:016x}", self.0.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, step))
+    }
+
+    fn owns(&self, dir: &Path) -> bool {
+        label::home_of(dir).is_ok_and(|home| home.as_ref() == Some(&self.0))
+    }
+
+    /// The root that the home has had since this boot. The label is the proof, as it goes with the cgroup.
+    pub fn current(&self) -> Option<PathBuf> {
+        let recorded = fs::read(self.0.join(RECORD)).ok().map(|path| PathBuf::from(OsString::from_vec(path)));
+        let around = || mount::own_dir().ok()?.ancestors().find(|dir| self.owns(dir)).map(Path::to_owned);
+        recorded.filter(|root| self.owns(root)).or_else(around)
+    }
+
+    /// A place for a new root, in the highest cgroup above this process that it may write to.
+    pub fn discover(&self) -> Result<PathBuf> {
+        let mount = Mount::find().map_err(|error| {
+            Code::Unsupported.error(format!(
+                "vigil needs cgroup v2: {error}; run `sudo mkdir -p /run/cgroup2 && sudo mount -t cgroup2 none /run/cgroup2`"
+            ))
+        })?;
+        let is_root = |dir: &Path| label::home_of(dir).is_ok_and(|home| home.is_some());
+        let is_taken = |dir: &Path| is_root(dir) || dir.ends_with(AGENTS) && dir.parent().is_some_and(is_root);
+        let above = mount.own_dir.ancestors().take_while(|dir| dir.starts_with(&mount.point));
+        let parent = above.filter(|dir| is_writable(dir) && !is_taken(dir)).last();
+        parent.map(|dir| dir.join(format!("vigil-{}", self.tag()))).ok_or_else(|| no_access(&mount.point))
+    }
+
+    /// Makes `root` if it is missing, and labels it as this home's.
+    pub fn claim(&self, root: &Path) -> Result<()> {
+        if group::runs_in(root).next().is_some() && root.ancestors().skip(1).any(|dir| self.owns(dir)) {
+            return Err(Code::Invalid.error(format!(
+                "the cgroup root {} is inside one of this home's own runs; choose one outside",
+                root.display()
+            )));
+        }
+        let failed = |error: io::Error| match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => no_access(root),
+            _ => Code::Unsupported.error(format!("cannot claim the cgroup {}: {error}", root.display())),
+        };
+        fs::create_dir_all(root).map_err(failed)?;
+        // Each home has its own start lock, so two that race for one root meet only here.
+        let lock = fs::File::open(root).map_err(failed)?;
+        lock.lock().map_err(failed)?;
+        match label::home_of(root).map_err(failed)? {
+            Some(home) if home == self.0 => {}
+            Some(home) if home.try_exists().unwrap_or(true) || is_populated(root) => {
+                return Err(Code::Invalid.error(format!(
+                    "the cgroup {} belongs to the home {}; give each home its own VIGIL_CGROUP_ROOT",
+                    root.display(),
+                    home.display()
+                )));
+            }
+            _ => label::set_home(root, &self.0).map_err(failed)?,
+        }
+        self.record(root);
+        Ok(())
+    }
+
+    /// A full disk must not keep vigil from starting, since it has agents to stop.
+    fn record(&self, root: &Path) {
+        let (file, path) = (self.0.join(RECORD), root.as_os_str().as_bytes());
+        if !fs::read(&file).is_ok_and(|recorded| recorded == path)
+            && let Err(error) = fs::write(&file, path)
+        {
+            tracing::warn!(%error, file = %file.display(), "cannot record the cgroup root");
+        }
+    }
+
+    /// Removes what vigil made in `root`, then the root itself, or only its label where it is not ours to remove.
+    pub fn release(&self, root: &Path) -> io::Result<()> {
+        if !self.owns(root) {
+            return Ok(());
+        }
+        [AGENTS, DAEMON, KEEPER].iter().try_for_each(|name| group::remove_tree(&root.join(name)))?;
+        fs::remove_dir(root).or_else(|_| Ok(rustix::fs::removexattr(root, "user.vigil.home")?))
+    }
+}
+
+/// The failure for a process that may not write to `dir`, or not move there, with the commands that let it.
+pub fn no_access(dir: &Path) -> Error {
+    let point = Mount::find().map_or_else(|_| "/sys/fs/cgroup".into(), |mount| mount.point);
+    let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned();
+    let uid = nix::unistd::geteuid();
+    let remedy = if eaccess(&point, AccessFlags::W_OK) == Err(nix::Error::EROFS) {
+        format!(
+            "the cgroup mount is read-only; run `sudo mount -o remount,rw {}`, or start the container with a writable one",
+            quoted(&point)
+        )
+    } else {
+        let tree = if dir == point { point.join(format!("user-{uid}")) } else { dir.to_owned() };
+        let (shell, procs) = (quoted(&tree.join("shell")), quoted(&tree.join("shell/cgroup.procs")));
+        format!(
+            "to delegate one and move this shell into it, run \
+             `sudo mkdir -p {shell} && sudo chown -R {uid} {} && echo $$ | sudo tee {procs}`",
+            quoted(&tree)
+        )
+    };
+    Code::Unsupported.error(format!("uid {uid} has no cgroup that it may use in {}: {remedy}", dir.display()))
+}

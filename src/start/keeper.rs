@@ -1,0 +1,184 @@
+//! Starting a keeper: where it goes, and what it is handed.
+
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::manager::Manager;
+use super::{backoff, failure, program};
+use crate::api::{Code, Result};
+use crate::home::Home;
+use crate::lifecycle::LaunchFailure;
+use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::spawn::{self, Own};
+use crate::linux::{reexec, socket};
+
+pub const LOCK: &str = "keeper";
+/// Set by `vigil.service`, whose keeper only systemd may start.
+const KEEPER_UNIT: &str = "VIGIL_KEEPER_UNIT";
+
+/// Connects to the home's keeper, starting one first if there is none. Blocks.
+pub fn keeper(home: &Home) -> Result<UnixStream> {
+    if let Some(keeper) = connect(home)? {
+        return Ok(keeper);
+    }
+    if program::is_confined() {
+        return Err(Code::DaemonUnreachable.error(
+            "vigil is not running, and a sandboxed agent cannot start it; run `vigil daemon start` outside the agent",
+        ));
+    }
+    home.create()?;
+    let _starting = start_lock(home)?;
+    // A dying keeper's socket closes a moment before its lock does.
+    for delay in backoff(Duration::from_secs(20)) {
+        if let Some(keeper) = connect(home)? {
+            return Ok(keeper);
+        }
+        if let Some(lock) = home.try_lock(LOCK)?
+            && let Some(keeper) = start(home, lock)?
+        {
+            return Ok(keeper);
+        }
+        std::thread::sleep(delay);
+    }
+    Err(Code::DaemonUnreachable.error(format!(
+        "a keeper holds {}/keeper.lock, but its socket is gone; end the process that `fuser` shows for that file",
+        home.dir().display()
+    )))
+}
+
+fn connect(home: &Home) -> Result<Option<UnixStream>> {
+    let path = home.keeper_socket();
+    match socket::connect(&path) {
+        Ok(keeper) => Ok(Some(keeper)),
+        Err(error) => match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused => Ok(None),
+            _ => Err(failure(format!("connect to {}", path.display()), &error)),
+        },
+    }
+}
+
+/// Waits until no other process is starting or removing this home's keeper.
+pub fn start_lock(home: &Home) -> Result<File> {
+    let path = home.dir().join("start.lock");
+    let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(&path);
+    opened
+        .and_then(|file| file.lock().map(|()| file))
+        .map_err(|error| failure(format!("lock {}", path.display()), &error))
+}
+
+/// Where a new keeper goes.
+pub enum Place {
+    /// Below a root that is not systemd's to make.
+    Root(PathBuf),
+    /// Into a unit that still has agents, although its stub was killed too.
+    OldUnit(PathBuf),
+    /// Into a transient unit of this manager.
+    NewUnit(Manager),
+}
+
+/// Decides where the home's next keeper goes, and changes nothing.
+pub fn place(home: &Home) -> Result<Place> {
+    let owner = Owner::of(home.dir());
+    // A unit with nothing left in it is about to be removed.
+    let in_use = |dir: &PathBuf| root::has_agents(dir) || root::is_populated(&dir.join(root::DAEMON));
+    match (root::given()?, owner.current().filter(|dir| !root::is_unit(dir) || in_use(dir))) {
+        (Some(given), Some(current)) if given != current && root::has_agents(&current) => {
+            Err(Code::Invalid.error(format!(
+                "this home has agents in the cgroup {}; unset VIGIL_CGROUP_ROOT until they have ended",
+                current.display()
+            )))
+        }
+        (Some(given), _) => Ok(Place::Root(given)),
+        (None, Some(current)) if root::is_unit(&current) => Ok(Place::OldUnit(current)),
+        (None, Some(current)) if in_use(&current) || root::can_enter(&current) => Ok(Place::Root(current)),
+        (None, _) => match Manager::running() {
+            Some(manager) => Ok(Place::NewUnit(manager)),
+            None => discover(&owner).map(Place::Root),
+        },
+    }
+}
+
+fn discover(owner: &Owner) -> Result<PathBuf> {
+    owner.discover().map_err(|error| Manager::explain_absence().unwrap_or(error))
+}
+
+/// Starts a keeper. None means that systemd did, so that there is no connection to it yet.
+fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
+    if let Ok(unit) = std::env::var(KEEPER_UNIT) {
+        return Err(Code::DaemonUnreachable.error(format!(
+            "nothing runs in {unit}; run `systemctl reload-or-restart {unit}`, with --user for a user's"
+        )));
+    }
+    match place(home)? {
+        Place::Root(root) => start_below(home, &root, lock).map(Some),
+        Place::OldUnit(root) => {
+            drop(lock);
+            match Manager::running() {
+                Some(manager) => manager.rescue(&root).map(|()| None),
+                None => Err(root::no_access(&root)),
+            }
+        }
+        Place::NewUnit(manager) => {
+            drop(lock);
+            let Err(refusal) = manager.start_transient(home) else { return Ok(None) };
+            // A manager older than 250 lacks `ExitType=`, and one that a container merely sees is out of reach.
+            let root = Owner::of(home.dir()).discover().map_err(|_| refusal)?;
+            home.try_lock(LOCK)?.map(|lock| start_below(home, &root, lock)).transpose()
+        }
+    }
+}
+
+fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
+    if !root::can_enter(root) {
+        return Err(root::no_access(root));
+    }
+    let owner = Owner::of(home.dir());
+    owner.claim(root)?;
+    let seat = Seat::take(home, lock)?;
+    // Connected first, so that the keeper has a caller from its first moment.
+    let started = socket::connect(&home.keeper_socket()).and_then(|keeper| {
+        seat.fill(home, reexec::own_binary()?, root, &[], spawn::own_detached)?;
+        Ok(keeper)
+    });
+    started.map_err(|error| {
+        if !root::is_populated(root) {
+            owner.release(root).ok();
+        }
+        failure(format!("start the keeper in {}", root.display()), &error)
+    })
+}
+
+/// What makes a process the home's keeper: the lock, and the socket on which connections queue for it.
+pub struct Seat {
+    lock: File,
+    listener: UnixListener,
+}
+
+impl Seat {
+    pub fn take(home: &Home, lock: File) -> Result<Self> {
+        let path = home.keeper_socket();
+        let listener =
+            socket::listen(&path).map_err(|error| failure(format!("listen on {}", path.display()), &error))?;
+        Ok(Self { lock, listener })
+    }
+
+    /// Starts a keeper in this seat.
+    pub fn fill<T>(
+        &self,
+        home: &Home,
+        binary: OwnedFd,
+        root: &Path,
+        options: &[&OsStr],
+        spawn: fn(&Own<'_>) -> Result<T, LaunchFailure>,
+    ) -> io::Result<T> {
+        let args = [&["keeper".as_ref(), "--cgroup-root".as_ref(), root.as_os_str()], options].concat();
+        let seat = Some((self.listener.as_fd(), self.lock.as_fd()));
+        program::Start { home, binary, args: &args, cgroup: root::fresh(root, root::KEEPER)?, seat }.with(spawn)
+    }
+}

@@ -1,0 +1,127 @@
+//! The main process of the systemd unit that owns the cgroup tree.
+//!
+//! systemd starts no new main process in a unit that still has agents, and nothing unprivileged can
+//! enter the unit from outside. So the main process is this stub, which only replaces a dead keeper.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::keeper::{LOCK, Seat};
+use super::{backoff, failure, program, service_link};
+use crate::api::{Code, Result};
+use crate::diagnostics;
+use crate::home::Home;
+use crate::lifecycle::Exit;
+use crate::linux::cgroup::mount;
+use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::{reexec, socket, spawn, systemd};
+
+/// Set by `vigil-keeper.service`: where `vigil.socket` listens.
+const SERVICE_SOCKET: &str = "VIGIL_SERVICE_SOCKET";
+/// A keeper that lived this long is replaced at once, and no other waits longer.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// Runs keepers until one exits for good.
+pub fn stub(home: &Home) -> Result<()> {
+    reexec::restore_name();
+    home.create()?;
+    diagnostics::init(home);
+    let root = unit_dir()?;
+    let seat = Seat::take(home, wait_for_lock(home)?)?;
+    Owner::of(home.dir()).claim(&root)?;
+    // A cgroup that passes controllers down may hold no process itself.
+    enter(&root.join(root::STUB)).map_err(|error| failure(format!("enter {}", root.display()), &error))?;
+    link_service(home).map_err(|error| failure(format!("link {}", service_link(home).display()), &error))?;
+    let binary = program::binary()?;
+    systemd::ready();
+    let mut delay = Duration::ZERO;
+    loop {
+        let started = Instant::now();
+        match run_keeper(home, &seat, &binary, &root) {
+            Ok(Some(Exit::Code(0))) => return Ok(()),
+            Ok(exit) => tracing::warn!(?exit, "the keeper died; starting another"),
+            Err(error) => tracing::error!(%error, "cannot start the keeper"),
+        }
+        if started.elapsed() >= STEADY {
+            delay = Duration::ZERO;
+        }
+        std::thread::sleep(delay);
+        delay = (delay * 2).clamp(Duration::from_millis(50), STEADY);
+    }
+}
+
+/// Starts a new stub if the last was killed along with its keeper. The caller is in the unit, as its `ExecReload=`.
+pub fn rescue(home: &Home) -> Result<()> {
+    if home.try_lock(LOCK)?.is_none() {
+        return Ok(());
+    }
+    let root = unit_dir()?;
+    start_stub(home, &root).map_err(|error| failure(format!("start a keeper in {}", root.display()), &error))
+}
+
+fn start_stub(home: &Home, root: &Path) -> io::Result<()> {
+    let (binary, cgroup) = (reexec::own_binary()?, root::fresh(root, root::STUB)?);
+    let args = ["keeper".as_ref(), "--stub".as_ref()];
+    program::Start { home, binary, args: &args, cgroup, seat: None }.with(spawn::own_detached)?;
+    // The new stub is not the main process, so systemd takes no word from it that it is ready.
+    for delay in backoff(Duration::from_secs(30)) {
+        if socket::connect(&home.keeper_socket()).is_ok() {
+            return Ok(());
+        }
+        std::thread::sleep(delay);
+    }
+    Err(io::ErrorKind::TimedOut.into())
+}
+
+/// The cgroup of the unit that this process is in.
+pub fn unit_dir() -> Result<PathBuf> {
+    let own = mount::own_dir().map_err(|error| failure("find this process's cgroup", &error))?;
+    own.ancestors().take(2).find(|dir| root::is_unit(dir)).map(Path::to_owned).ok_or_else(|| {
+        Code::Invalid.error("only systemd runs this, in a unit named vigil*.service; see `vigil service install`")
+    })
+}
+
+/// A starting command holds the lock for a moment, to see whether it is free.
+fn wait_for_lock(home: &Home) -> Result<fs::File> {
+    for delay in backoff(Duration::from_secs(2)) {
+        if let Some(lock) = home.try_lock(LOCK)? {
+            return Ok(lock);
+        }
+        std::thread::sleep(delay);
+    }
+    Err(Code::AgentBusy.error(format!(
+        "the home {} has a keeper outside this unit; end it with `vigil daemon stop --all`",
+        home.dir().display()
+    )))
+}
+
+fn enter(cgroup: &Path) -> io::Result<()> {
+    fs::create_dir_all(cgroup)?;
+    fs::write(cgroup.join("cgroup.procs"), "0")
+}
+
+fn link_service(home: &Home) -> io::Result<()> {
+    let link = service_link(home);
+    match std::env::var_os(SERVICE_SOCKET) {
+        Some(socket) if fs::read_link(&link).is_ok_and(|target| target == socket) => Ok(()),
+        Some(socket) => {
+            fs::remove_file(&link).ok();
+            std::os::unix::fs::symlink(socket, link)
+        }
+        None => Ok(()),
+    }
+}
+
+/// The path comes first, since an upgrade may have put a newer binary there.
+fn run_keeper(home: &Home, seat: &Seat, binary: &Path, root: &Path) -> io::Result<Option<Exit>> {
+    let binary = reexec::open_binary(binary).or_else(|_| reexec::own_binary())?;
+    let keeper = seat.fill(home, binary, root, &["--supervised".as_ref()], spawn::own)?;
+    let executed = keeper.report.wait();
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper.pidfd, PollFlags::IN)], None))?;
+    let exit = keeper.pidfd.reap_child()?;
+    executed.map(|()| exit).map_err(|failure| io::Error::other(failure.message))
+}
