@@ -1,11 +1,14 @@
-//! The settings in `config.toml`.
+//! The settings in `config.toml`, and manifests.
+
+mod document;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use strum::{Display, EnumString};
 
-use crate::api::{Limits, Result, Size, Span};
+use self::document::Document;
+use crate::api::{Code, Limits, Result, Size, Span};
 use crate::home::Home;
 
 /// Everything that can be set. A missing file or key means the default.
@@ -16,6 +19,7 @@ pub struct Config {
     pub durability: Durability,
     pub defaults: Defaults,
     /// What all agents may use together.
+    #[serde(with = "Total")]
     pub total: Limits,
     pub capacity: Capacity,
     pub retention: Retention,
@@ -43,6 +47,15 @@ pub struct Defaults {
     pub pids: Option<u32>,
     pub grace: Option<Span>,
     pub log_max: Option<Size>,
+}
+
+/// Reads [`Limits`] strictly: in a file, an unknown key is a mistake and not a later version's.
+#[derive(Deserialize)]
+#[serde(remote = "Limits", deny_unknown_fields)]
+struct Total {
+    memory: Option<Size>,
+    cpus: Option<f64>,
+    pids: Option<u32>,
 }
 
 /// Caps on live runs.
@@ -73,7 +86,68 @@ pub struct Access {
 
 impl Config {
     /// Reads the home's settings and the variables that override them.
-    pub fn load(_home: &Home) -> Result<Self> {
-        Ok(Self::default())
+    pub fn load(home: &Home) -> Result<Self> {
+        let mut config = Document::read(&home.config())?.as_ref().map_or(Ok(Self::default()), Self::parse)?;
+        if let Some(given) = std::env::var_os("VIGIL_DURABILITY").filter(|given| !given.is_empty()) {
+            let bad = || Code::Invalid.error(format!("VIGIL_DURABILITY is {given:?}; use power or process"));
+            config.durability = given.to_str().and_then(|given| given.parse().ok()).ok_or_else(bad)?;
+        }
+        Ok(config)
+    }
+
+    fn parse(document: &Document) -> Result<Self> {
+        let config: Self = document.parse()?;
+        let Defaults { memory, cpus, pids, .. } = config.defaults;
+        for (table, limits) in [("defaults", Limits { memory, cpus, pids }), ("total", config.total)] {
+            check_limits(limits).map_err(|(key, why)| document.refuse(&[table, key], why))?;
+        }
+        Ok(config)
+    }
+}
+
+/// The key of a limit that nothing could run under, and why.
+fn check_limits(limits: Limits) -> Result<(), (&'static str, &'static str)> {
+    if limits.memory == Some(Size(0)) {
+        Err(("memory", "it must be more than 0; leave it out for no limit"))
+    } else if limits.cpus.is_some_and(|cpus| !(cpus.is_finite() && cpus > 0.0)) {
+        Err(("cpus", "it must be a number of cores above 0, such as 0.5; leave it out for no limit"))
+    } else if limits.pids == Some(0) {
+        Err(("pids", "it must be at least 1; leave it out for no limit"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: impl AsRef<[u8]>) -> Result<Config> {
+        Config::parse(&Document::new("config.toml".as_ref(), text.as_ref())?)
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_as_a_clean_one() {
+        let clean = "durability = 'process'\n[total]\nmemory = '4G'\ncpus = 2\n";
+        let config = parse(format!("\u{feff}{}", clean.replace('\n', " \r\n"))).unwrap();
+        assert_eq!(config.durability, Durability::Process);
+        assert_eq!(config.total, Limits { memory: Some(Size(4 << 30)), cpus: Some(2.0), pids: None });
+    }
+
+    #[test]
+    fn an_error_names_the_line_the_key_and_the_nearest_valid_one() {
+        for (text, expected) in [
+            (&b"\n[total]\nmemroy = '4G'"[..], "line 3: total.memroy: unknown key `memroy`; did you mean `memory`?"),
+            (b"[retension]", "line 1: retension: unknown key `retension`; did you mean `retention`?"),
+            (b"durability = 'Power'", "line 1: durability: unknown value `Power`; did you mean `power`?"),
+            (b"[defaults]\r\ngrace = 'soon'", "line 2: defaults.grace: \"soon\" is not a duration"),
+            (b"[defaults]\n\ncpus = -1", "line 3: defaults.cpus: it must be a number of cores above 0"),
+            (b"[total]\npids = 1\npids = 2", "line 3: pids: duplicate key"),
+            (b"[total]\nmemory = 4G", "line 2: memory: "),
+            (b"\n# caf\xe9", "line 2: this is not UTF-8"),
+        ] {
+            let message = parse(text).unwrap_err().message;
+            assert!(message.starts_with(&format!("config.toml, {expected}")), "{message}");
+        }
     }
 }
