@@ -1,3 +1,5 @@
 //! Runs one shell string as a subagent.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    vigil::cli::shell_main()
+}

@@ -50,6 +50,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::context::Context;
+pub use self::shell::main as shell_main;
 use crate::api::Code;
 
 /// What a verb ends with: an exit status, or a failure to report.

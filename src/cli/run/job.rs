@@ -1,0 +1,220 @@
+//! A foreground run as a shell's job: its signals, its suspension and its status.
+
+use std::future::pending;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal as Named;
+use rustix::process::{getpid, getsid};
+use rustix::termios::LocalModes;
+use tokio::time::{Instant, sleep_until};
+
+use super::console::Console;
+use super::keyboard::{Key, Keyboard};
+use super::main_process::MainProcess;
+use super::signals::{Caught, Signals};
+use crate::api::{Code, Exit, Kill, Leftovers, Result, Run, Signal, State, Until};
+use crate::cli::{Outcome, status};
+use crate::client::{Approach, Backoff, Client};
+use crate::linux::terminal;
+use crate::linux::terminal::caller::{self, Reach};
+
+/// How long a full-screen program has, after Ctrl-Z, to leave raw mode and so show that it means to stop.
+const LEAVING_RAW_MODE: Duration = Duration::from_millis(300);
+/// How long the last output and the leftovers may take after a signal that no command is left to receive.
+const ENDING_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a daemon has to return, and say whether the run timed out, before the kernel's status is used.
+const UNATTENDED: Duration = Duration::from_secs(1);
+
+/// How the command ended.
+pub struct Ended {
+    status: u8,
+    signal: Option<Signal>,
+}
+
+pub struct Job<'a> {
+    pub client: &'a Client,
+    pub run: &'a Run,
+    leftovers: Leftovers,
+    main: Option<Rc<MainProcess>>,
+    keyboard: Option<Keyboard>,
+    /// Who would have had the SIGINT of a Ctrl-C that was typed, and has not.
+    interrupted: Option<Reach>,
+    suspend_at: Option<Instant>,
+    give_up_at: Option<(Instant, Caught)>,
+}
+
+async fn at(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => pending().await,
+    }
+}
+
+async fn next_key(keyboard: &mut Option<Keyboard>) -> io::Result<Key> {
+    match keyboard {
+        Some(keyboard) => keyboard.next().await,
+        None => pending().await,
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn new(client: &'a Client, run: &'a Run, leftovers: Leftovers, console: Option<Console>) -> io::Result<Self> {
+        let (main, keyboard) = (MainProcess::open(run).map(Rc::new), console.map(Keyboard::new).transpose()?);
+        Ok(Self { client, run, leftovers, main, keyboard, interrupted: None, suspend_at: None, give_up_at: None })
+    }
+
+    pub fn console(&self) -> Option<Console> {
+        self.keyboard.as_ref().map(|keyboard| keyboard.console.clone())
+    }
+
+    fn use_terminal(&self, active: bool) {
+        if let Some(console) = self.console() {
+            console.lock().set_active(active);
+        }
+    }
+
+    /// Waits for the run's end: from the daemon, or from the kernel while no daemon is there.
+    pub fn ending(&self) -> impl Future<Output = Result<Ended>> + use<'a> {
+        let (client, id, main) = (self.client, self.run.id, self.main.clone());
+        let until = if self.leftovers == Leftovers::Keep { Until::Main } else { Until::End };
+        async move {
+            let reference = id.to_string();
+            let recorded = tokio::select! {
+                recorded = client.wait(&reference, until) => recorded,
+                ended = unattended(client, main.as_deref()) => return Ok(ended),
+            };
+            match (recorded, main) {
+                (Ok(run), _) if run.state != State::Lost => {
+                    Ok(Ended { status: status::of_run(&run), signal: run.signal })
+                }
+                (recorded, main) => {
+                    let lost = Code::Internal.error(format!("the run {id} is lost: its exit status is unknown"));
+                    from_kernel(main.as_deref()).await.ok_or(recorded.err().unwrap_or(lost))
+                }
+            }
+        }
+    }
+
+    /// Passes on signals and keys until `finished`, and gives the status to exit with.
+    pub async fn attend(&mut self, signals: &Signals, finished: impl Future<Output = Result<Ended>>) -> Outcome {
+        let mut finished = std::pin::pin!(finished);
+        self.use_terminal(true);
+        let ended = loop {
+            tokio::select! {
+                biased;
+                caught = signals.next() => self.take_signal(caught).await,
+                ended = &mut finished => break ended,
+                key = next_key(&mut self.keyboard) => self.take_key(key).await,
+                () = at(self.suspend_at) => self.suspend_if_it_tried().await,
+                () = at(self.give_up_at.map(|(deadline, _)| deadline)) => {
+                    break Ok(Ended { status: self.give_up_at.map_or(0, |(_, caught)| caught.status()), signal: None });
+                }
+            }
+        };
+        self.use_terminal(false);
+        let ended = ended?;
+        // A shell abandons its loop or script only if Ctrl-C kills its child. A session's leader has no shell.
+        let has_shell = getsid(None).is_ok_and(|leader| leader != getpid());
+        if let Some(reach) = self.interrupted.filter(|_| has_shell && ended.signal == Some(Signal(libc::SIGINT))) {
+            caller::submit_to(Named::SIGINT, reach);
+        }
+        Ok(ended.status)
+    }
+
+    pub async fn take_signal(&mut self, caught: Caught) {
+        if let Some(stop) = caught.stop() {
+            return self.suspend(stop, Reach::Process).await;
+        }
+        match (caught.signal.0, self.console()) {
+            (libc::SIGWINCH, Some(console)) => {
+                console.lock().review();
+                return console.lock().resize();
+            }
+            (libc::SIGCONT, Some(console)) => console.lock().review(),
+            (libc::SIGINT, _) if caught.from_terminal => self.interrupted = Some(Reach::Process),
+            _ => {}
+        }
+        let reached = self.main.as_ref().is_some_and(|main| match caught.from_terminal {
+            true => main.signal_group(caught.signal),
+            false => !main.has_ended() && main.signal(caught.signal),
+        });
+        let gone = match &self.main {
+            Some(main) if reached || main.has_ended() => !reached,
+            _ => self.client.kill(&self.run.id.to_string(), &Kill { signal: Some(caught.signal) }).await.is_err(),
+        };
+        if gone && caught.ends() {
+            self.give_up_at.get_or_insert((Instant::now() + ENDING_PATIENCE, caught));
+        }
+    }
+
+    async fn take_key(&mut self, key: io::Result<Key>) {
+        let controlling = self.console().is_some_and(|console| terminal::is_controlling(console.lock().outer()));
+        match key {
+            // The terminal hung up. Closing the command's terminal passes that on.
+            Err(_) => self.keyboard = None,
+            Ok(_) if !controlling => {}
+            Ok(Key::Interrupt) => self.interrupted = Some(Reach::Job),
+            Ok(Key::Suspend) if self.would_stop() => self.suspend(Named::SIGTSTP, Reach::Job).await,
+            Ok(Key::Suspend) => {}
+            Ok(Key::RawSuspend) => self.suspend_at = Some(Instant::now() + LEAVING_RAW_MODE),
+        }
+    }
+
+    /// Whether SIGTSTP from its terminal should have stopped the command. The kernel drops it, because
+    /// the main process has no parent in its session. A shell inside ignores it, and stops its own jobs.
+    fn would_stop(&self) -> bool {
+        let group = self.console().and_then(|console| console.lock().foreground_group());
+        self.main.as_ref().is_some_and(|main| group == Some(main.pid) && !main.ignores(libc::SIGTSTP))
+    }
+
+    async fn suspend_if_it_tried(&mut self) {
+        self.suspend_at = None;
+        let modes = self.console().and_then(|console| console.lock().modes());
+        let cooked = modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ISIG));
+        if cooked && self.would_stop() {
+            self.suspend(Named::SIGTSTP, Reach::Job).await;
+        }
+    }
+
+    /// Pauses the run and stops this process, and undoes both after `fg` or `bg`.
+    async fn suspend(&mut self, signal: Named, reach: Reach) {
+        let id = self.run.id.to_string();
+        let paused = self.client.pause(&id).await.is_ok();
+        let signal_group = |signal| self.main.as_ref().map(|main| main.signal_group(Signal(signal)));
+        if !paused {
+            signal_group(libc::SIGSTOP);
+        }
+        self.use_terminal(false);
+        caller::submit_to(signal, reach);
+        self.use_terminal(true);
+        if paused {
+            let _ = self.client.resume(&id).await;
+        }
+        // A program that stopped itself waits for this, and others redraw on it.
+        signal_group(libc::SIGCONT);
+    }
+}
+
+async fn from_kernel(main: Option<&MainProcess>) -> Option<Ended> {
+    main?.ended().await;
+    Some(match main?.exit()? {
+        Exit::Code(status) => Ended { status, signal: None },
+        Exit::Signal(signal) => Ended { status: 128 + signal.0 as u8, signal: Some(signal) },
+    })
+}
+
+/// The command's end, once it has ended and no daemon is there to record it.
+async fn unattended(client: &Client, main: Option<&MainProcess>) -> Ended {
+    let Some(ended) = from_kernel(main).await else {
+        return pending().await;
+    };
+    let (client, mut backoff) = (client.clone().without_autostart(), Backoff::between(UNATTENDED, UNATTENDED * 8));
+    loop {
+        backoff.pause().await;
+        if client.dial(Approach::First).await.is_err() {
+            return ended;
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `vigil run`.
+
+mod console;
+mod foreground;
+mod job;
+mod keyboard;
+mod main_process;
+pub(super) mod options;
+mod relay;
+pub(super) mod signals;
+mod wiring;
+
+use super::{Context, Outcome, output};
+use crate::api::Launch;
+use crate::linux::{terminal, terminal::caller};
+use crate::start::manager;
+
+/// Run a command as an agent, in a cgroup of its own
+///
+/// In the foreground it has the caller's streams and signals, and its exit status is the command's:
+/// 128+N for signal N, 127 if it was not found, 126 if it could not be launched, 124 if it timed out,
+/// and 125 if vigil itself failed. Inside a run, the new run is a subagent.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  vigil run -- codex exec 'fix the failing test'
+  vigil run -d --name fixer --timeout 2h --memory 4G -- claude -p 'fix the build'
+  vigil run -d -t --name pair -- claude
+  vigil run -d --restart on-failure --backoff 2s -- ./worker")]
+pub struct Args {
+    /// Return once the command is executed, and print the run's id
+    #[arg(short, long)]
+    detach: bool,
+    #[command(flatten)]
+    common: options::Common,
+    #[command(flatten)]
+    launched: options::Launched,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let launch = args.launched.launch(&args.common).map(|launch| {
+        let size = || caller::streams().into_iter().flatten().find_map(terminal::size);
+        Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
+    });
+    if !args.detach {
+        return cx.or_125(async { foreground::run(launch?, cx).await }.await);
+    }
+    let run = cx.client()?.launch(&launch?).await?;
+    let ours = !cx.json && std::env::var_os("VIGIL_SOCKET").is_none();
+    if let Some(warning) = run.cgroup.as_ref().filter(|_| ours).and_then(|dir| manager::logout_warning(dir.as_ref())) {
+        output::note(warning);
+    }
+    cx.print(&run, || run.id)
+}
