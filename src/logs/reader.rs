@@ -69,21 +69,19 @@ impl Reader {
         self.seek(offset)?.map(|(open, offset, _)| Ok(open.time_at(offset)?.0)).transpose()
     }
 
-    /// The offset from which all bytes were read at or after `time`.
+    /// The offset from which all bytes that are kept were read at or after `time`.
     pub fn offset_since(&mut self, time: Time) -> io::Result<u64> {
-        let segments = self.segments()?;
-        let mut since = segments.last().map_or(0, Segment::end);
-        for segment in segments.iter().rev().filter(|segment| segment.len > 0) {
+        for segment in self.segments()?.iter().rev().filter(|segment| segment.len > 0) {
             let Some(open) = self.open(segment.start)? else { break };
             let (first, _) = open.time_at(segment.start)?;
             open.load_marks()?;
             match open.marks.iter().rposition(|mark| mark.time < time) {
                 Some(older) => return Ok(open.marks.get(older + 1).map_or(segment.end(), |mark| mark.offset)),
                 None if first < time => return Ok(segment.end()),
-                None => since = segment.start,
+                None => {}
             }
         }
-        Ok(since)
+        Ok(0)
     }
 
     /// The bytes just before `offset`; none at the start of the stream or after a gap.

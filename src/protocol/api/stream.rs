@@ -120,10 +120,6 @@ pub struct LogsQuery {
     /// The same for stderr.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr_offset: Option<u64>,
-    /// On a lossless run, do not count the bytes as taken.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[param(required = false)]
-    pub peek: bool,
 }
 
 /// One line of the answer to `GET /v1/runs/{ref}/logs`.
@@ -138,6 +134,9 @@ pub enum LogRecord {
         stdout_offset: u64,
         /// The first offset of stderr.
         stderr_offset: u64,
+        /// Whether the run is lossless and no driver has claimed it, so that it waits for some
+        /// reader to call `/output/taken`.
+        awaits_reader: bool,
     },
     /// Bytes that the run wrote. They need not be whole lines.
     Output {
@@ -159,7 +158,12 @@ pub enum LogRecord {
         /// How many.
         bytes: u64,
     },
-    /// Always last. An answer without it was cut off.
+    /// Last, when the log cannot be read.
+    Failed {
+        /// Why.
+        error: super::Error,
+    },
+    /// Last. An answer with neither this nor `failed` was cut off.
     End,
 }
 
