@@ -1,8 +1,102 @@
 //! `vigil approval`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::IsTerminal;
 
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+use super::item::{self, Id, Opening};
+use super::{Context, Outcome, each, output, status};
+use crate::api::{Answer, Code, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result};
+
+/// Ask for permission from inside a run, and answer from outside
+///
+/// An approval expires when its turn or its run ends, and a late answer is refused.
+#[derive(Debug, clap::Args)]
+#[command(after_help = r#"Examples:
+  vigil approval ask --title "Push to main?" --wait && git push
+  vigil approval ls
+  vigil approval allow "$id""#)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Open an approval, and print its id or wait for its answer
+    #[command(after_help = r#"Examples:
+  vigil approval ask --title "Push to main?" --wait --timeout 10m && git push
+  vigil approval ask fixer --in "$turn" --data '{"command": "rm -r build"}'"#)]
+    Ask {
+        #[command(flatten)]
+        opening: Opening,
+        /// Wait, print allowed, denied or expired, and succeed only if it is allowed
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Wait for the answer to an approval, and succeed only if it is allowed
+    #[command(after_help = "Examples:\n  vigil approval wait \"$id\" && git push")]
+    Wait(Id),
+    /// Grant an approval
+    #[command(after_help = "Examples:\n  vigil approval allow \"$id\" --result '{\"scope\": \"once\"}'")]
+    Allow(Reply),
+    /// Refuse an approval
+    #[command(after_help = "Examples:\n  vigil approval deny \"$id\" --result '\"not on a Friday\"'")]
+    Deny(Reply),
+    /// List the approvals that wait for an answer
+    #[command(visible_alias = "list", after_help = "Examples:\n  vigil approval ls\n  vigil approval ls fixer --all")]
+    Ls {
+        /// The agent or run [default: all]
+        #[arg(value_name = "REF", value_parser = each::reference)]
+        reference: Option<String>,
+        /// Answered and expired ones too
+        #[arg(short, long)]
+        all: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Reply {
+    #[command(flatten)]
+    approval: Id,
+    /// JSON for whoever asked; @FILE reads a file, and @- standard input
+    #[arg(long, value_name = "JSON")]
+    result: Option<String>,
+}
+
+impl Reply {
+    fn answer(&self) -> Result<Answer> {
+        Ok(Answer { result: item::read_data("--result", self.result.clone())? })
+    }
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let client = cx.client()?;
+    match args.action {
+        Action::Ask { opening, wait } => {
+            let asked = opening.open(cx, OpenItem::new(ItemKind::Approval)).await?;
+            if !wait {
+                return cx.print(&asked, || &asked.id);
+            }
+            if asked.state.is_open() && !cx.json && std::io::stderr().is_terminal() {
+                output::note(format_args!("waiting for `vigil approval allow {0}` or `deny {0}`", asked.id));
+            }
+            verdict(cx, &client.wait_item(&asked.id).await?)
+        }
+        Action::Wait(approval) => verdict(cx, &client.wait_item(&approval.id).await?),
+        Action::Allow(reply) => item::print_state(cx, &client.allow(&reply.approval.id, &reply.answer()?).await?),
+        Action::Deny(reply) => item::print_state(cx, &client.deny(&reply.approval.id, &reply.answer()?).await?),
+        Action::Ls { reference, all } => {
+            let filter =
+                ItemFilter { run: reference, kind: Some(ItemKind::Approval), open: !all, ..Default::default() };
+            item::list(cx, &filter).await
+        }
+    }
+}
+
+fn verdict(cx: &Context, approval: &Item) -> Outcome {
+    item::print_state(cx, approval)?;
+    match approval.state {
+        ItemState::Allowed => Ok(status::SUCCESS),
+        ItemState::Expired => Err(Code::ApprovalExpired.error(format!("the approval {} got no answer", approval.id))),
+        _ => Ok(status::FAILURE),
+    }
 }

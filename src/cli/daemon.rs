@@ -1,8 +1,161 @@
 //! `vigil daemon`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::time::Duration;
 
-pub fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+use serde_json::json;
+use tokio::io::Interest;
+use tokio::time::timeout;
+
+use super::{Context, Outcome, block_on, status, table, text};
+use crate::api::{Code, Result, Shutdown, Status, Upgrade};
+use crate::client::{Backoff, Client};
+use crate::home::Home;
+use crate::linux::pidfd::Pidfd;
+use crate::linux::{reactor, socket};
+use crate::start;
+
+/// How long vigil's processes get to exit, or to come back, once they have agreed to.
+const HANDOVER: Duration = Duration::from_secs(60);
+
+/// Start, stop, upgrade or ask about vigil's own processes
+///
+/// The first command that needs the daemon starts it, so none of this is needed to begin.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  vigil daemon status\n  vigil daemon upgrade\n  vigil daemon stop --all")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Be the daemon, in the foreground
+    #[command(after_help = "Examples:\n  VIGIL_HOME=/srv/agents vigil daemon run")]
+    Run,
+    /// Start the daemon unless it is there, and return once it has recovered
+    #[command(after_help = "Examples:\n  vigil daemon start")]
+    Start,
+    /// Stop the daemon, and leave the agents running
+    #[command(after_help = "Examples:\n  vigil daemon stop\n  vigil daemon stop --all")]
+    Stop {
+        /// End every agent and the keeper too, and remove the cgroups
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show the daemon and the keeper; fails if there is no daemon, and starts none
+    #[command(after_help = "Examples:\n  vigil daemon status --json | jq .daemon_pid")]
+    Status,
+    /// Move the daemon and the keeper to this binary, while the agents run on
+    #[command(after_help = "Examples:\n  cargo install --path . && vigil daemon upgrade")]
+    Upgrade {
+        /// Move them to this file instead
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+    },
+}
+
+pub fn run(args: Args, cx: &Context) -> Outcome {
+    match args.action {
+        Action::Run => Err(Code::Unsupported.error("UNBUILT")),
+        Action::Start => {
+            let client = cx.client()?;
+            client.home().map(start::daemon).transpose()?;
+            block_on(show(cx, &client))
+        }
+        Action::Stop { all } => block_on(stop(cx, all)),
+        Action::Status => block_on(show(cx, &cx.client()?)),
+        Action::Upgrade { binary } => block_on(upgrade(cx, binary)),
+    }
+}
+
+async fn show(cx: &Context, client: &Client) -> Outcome {
+    print(cx, &client.status().await?)
+}
+
+fn print(cx: &Context, status: &Status) -> Outcome {
+    let keeper = match (status.keeper_pid, &status.keeper_version) {
+        (Some(pid), Some(version)) => format!("pid {pid}, version {version}"),
+        _ => "being replaced".to_owned(),
+    };
+    let differs = format!("version {}; `vigil daemon upgrade` moves both processes to it", crate::VERSION);
+    cx.print(status, || {
+        table::fields([
+            ("daemon", format!("pid {}, version {}", status.daemon_pid, status.version).into()),
+            ("keeper", keeper.into()),
+            ("this binary", (status.version != crate::VERSION).then_some(differs).into()),
+            ("started", text::relative(status.started_at, text::now()).into()),
+            ("live runs", status.live_runs.to_string().into()),
+            ("last event", format!("{}:{}", status.epoch, status.seq).into()),
+            ("home", text::plain(&status.home).into()),
+            ("cgroup root", text::plain(&status.cgroup_root).into()),
+            ("durability", status.durability.as_str().into()),
+            ("storage error", status.storage_error.as_deref().into()),
+        ])
+    })
+}
+
+async fn stop(cx: &Context, all: bool) -> Outcome {
+    let client = cx.client()?;
+    // Agents outlive both processes, and only a daemon can end them on the record.
+    let used = |home: &&Home| home.database().exists() || socket::connect(&home.keeper_socket()).is_ok();
+    client.home().filter(|_| all).filter(used).map(start::daemon).transpose()?;
+    match client.status().await {
+        Err(error) if error.code == Code::DaemonUnreachable => {
+            return cx.print(&json!({ "stopped": false }), || "no daemon is running");
+        }
+        answer => answer?,
+    };
+    let last = client.stop_daemon(&Shutdown { all, host: false }).await?;
+    await_exit("daemon", last.daemon_pid).await?;
+    if all {
+        if let Some(keeper) = last.keeper_pid {
+            await_exit("keeper", keeper).await?;
+        }
+        client.home().map(|home| start::remove_cgroups(home, last.cgroup_root.as_ref())).transpose()?;
+    }
+    let left = if all { 0 } else { last.live_runs };
+    cx.print(&json!({ "stopped": true, "live_runs": left }), || match left {
+        _ if all => "stopped every agent, the daemon and the keeper".to_owned(),
+        0 => "stopped the daemon".to_owned(),
+        _ => format!("stopped the daemon, and left {} going", text::count(left, "run")),
+    })
+}
+
+async fn await_exit(role: &str, pid: u32) -> Result<()> {
+    let exit = async {
+        if let Some(process) = Pidfd::open(pid)? {
+            reactor::register(&process, Interest::READABLE)?.readable().await?.retain_ready();
+        }
+        Ok::<_, std::io::Error>(())
+    };
+    let Ok(watched) = timeout(HANDOVER, exit).await else {
+        return Err(Code::StillStopping.error(format!("the {role}, pid {pid}, agreed to stop and has not exited")));
+    };
+    watched.map_err(|error| Code::Internal.error(format!("cannot watch the {role}, pid {pid}: {error}")))
+}
+
+async fn upgrade(cx: &Context, binary: Option<PathBuf>) -> Outcome {
+    let binary = binary.map_or_else(std::env::current_exe, std::path::absolute);
+    let binary = binary.map_err(|error| Code::Invalid.error(format!("cannot find the new binary: {error}")))?;
+    let client = cx.client()?;
+    let before = client.status().await?;
+    match client.upgrade_daemon(&Upgrade { binary: binary.into() }).await {
+        Err(error) if error.code != Code::DaemonUnreachable => return Err(error),
+        _ => {}
+    }
+    let late = "the daemon has not come back from its upgrade; agents are unharmed, and `vigil doctor` may say why";
+    let after = timeout(HANDOVER, successor(&client, &before)).await;
+    print(cx, &after.map_err(|_| Code::DaemonUnreachable.error(late))?)
+}
+
+/// The status of the daemon that follows `old`, once that has a keeper.
+async fn successor(client: &Client, old: &Status) -> Status {
+    let mut backoff = Backoff::default();
+    loop {
+        match client.status().await {
+            Ok(status) if status.epoch != old.epoch && status.keeper_pid.is_some() => return status,
+            _ => backoff.pause().await,
+        }
+    }
 }

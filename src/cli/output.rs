@@ -5,8 +5,10 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use tokio::io::Interest;
 
 use crate::api::{Code, Result};
+use crate::linux::reactor;
 
 /// Writes all of `bytes`, also where another program has made the descriptor non-blocking.
 fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
@@ -43,6 +45,16 @@ pub fn stream(to: impl AsFd, bytes: impl AsRef<[u8]>) -> Result<()> {
     Ok(())
 }
 
+/// Returns when `pipe` has no reader left, so that a follower with nothing to say ends too. Never, for a file.
+pub async fn abandoned(pipe: impl AsFd) {
+    if let Ok(pipe) = reactor::register(pipe, Interest::ERROR)
+        && pipe.ready(Interest::ERROR).await.is_ok()
+    {
+        return;
+    }
+    std::future::pending().await
+}
+
 /// Tells the user something that is no part of the answer, on standard error.
 pub fn note(message: impl std::fmt::Display) {
     io::stderr().write_all(format!("vigil: {message}\n").as_bytes()).ok();
@@ -55,6 +67,6 @@ pub fn has_colour() -> bool {
 }
 
 /// The width of the terminal that standard output is, if it is one.
-pub fn columns() -> Option<usize> {
-    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)
+pub fn columns() -> Option<u16> {
+    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col).filter(|width| *width > 0)
 }

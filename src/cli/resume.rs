@@ -1,8 +1,18 @@
 //! `vigil resume`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use super::each::Targets;
+use super::{Context, Outcome, describe};
 
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+/// Thaw paused runs
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  vigil resume fixer")]
+pub struct Args {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let client = cx.client()?;
+    args.targets.in_turn(cx, async |reference| client.resume(reference).await, describe::summary).await
 }

@@ -1,8 +1,21 @@
 //! `vigil start`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use super::each::Target;
+use super::{Context, Outcome};
 
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
+/// Launch an ended agent again
+///
+/// The new run has the command, environment and options of the last one, and is detached. Prints its id.
+#[derive(Debug, clap::Args)]
+#[command(after_help = r#"Examples:
+  vigil start fixer
+  vigil wait "$(vigil start fixer)""#)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Outcome {
+    let run = cx.client()?.start(&args.target.reference).await?;
+    cx.print(&run, || run.id)
 }

@@ -68,6 +68,16 @@ pub fn relative(time: Time, now: Time) -> String {
     }
 }
 
+/// `in 3m07s`, or `now` once the time has come.
+pub fn due(time: Time, now: Time) -> String {
+    if time > now { relative(time, now) } else { "now".to_owned() }
+}
+
+/// The date and time in the user's zone.
+pub fn clock(time: Time) -> String {
+    time.0.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T%.3f").to_string()
+}
+
 /// `812 B`, `1.5 MiB`.
 pub fn bytes(count: u64) -> String {
     match count.checked_ilog(1024).unwrap_or(0).min(5) {

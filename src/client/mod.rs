@@ -113,6 +113,14 @@ impl Client {
         Self { autostart: false, ..self }
     }
 
+    /// The home whose daemon this is, unless it was named by its socket or its machine.
+    pub(crate) fn home(&self) -> Option<&Home> {
+        match &self.place {
+            Place::Local(Local::Home(home, _)) => Some(home),
+            Place::Local(Local::Socket(_)) | Place::Remote(_) => None,
+        }
+    }
+
     pub(crate) fn on_this_machine(starter: Starter) -> Result<Self> {
         let local = match variable("VIGIL_SOCKET") {
             Some(socket) => Local::Socket(socket.into()),

@@ -1,0 +1,52 @@
+//! Runs and items in words, the same in every verb.
+
+use std::collections::HashMap;
+
+use super::table::{Field, Table};
+use super::{text, tree};
+use crate::api::{Cause, Item, Run, RunId, Time};
+
+/// How a run's main process ended, and why: `code 3`, `SIGSEGV`, `timeout, SIGTERM`. Empty while it lives.
+pub fn result(run: &Run) -> String {
+    let cause = match run.cause {
+        None | Some(Cause::ExitCode | Cause::Signal) => None,
+        Some(Cause::Launch) => Some(format!("{} failed", run.error_step.as_deref().unwrap_or("launch"))),
+        Some(cause) => Some(cause.to_string()),
+    };
+    let (code, signal) = (run.exit_code.map(|code| format!("code {code}")), run.signal.map(String::from));
+    [cause, code, signal].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// `fixer crashed (code 3)`.
+pub fn summary(run: &Run) -> String {
+    let detail = run.error.clone().unwrap_or_else(|| result(run));
+    let detail = if detail.is_empty() { detail } else { format!(" ({detail})") };
+    text::escape(&format!("{} {}{detail}", run.name, run.state))
+}
+
+/// How long something lasted, or has lasted so far.
+pub fn lifetime(started_at: Time, ended_at: Option<Time>, now: Time) -> String {
+    text::duration(text::between(started_at, ended_at.unwrap_or(now)))
+}
+
+/// Items as a tree. Those of a run that is in `agents` show its name.
+pub fn items(items: &[Item], agents: &HashMap<RunId, String>) -> Table<8> {
+    let now = text::now();
+    let row = |(branch, item): (String, &Item)| -> [Field; 8] {
+        let expiry = item.expires_at.filter(|_| item.state.is_open());
+        [
+            format!("{branch}{}", item.id).into(),
+            agents.get(&item.run).cloned().into(),
+            format!("{}{}", item.kind, if item.background { " &" } else { "" }).into(),
+            item.state.into(),
+            item.session.as_deref().into(),
+            lifetime(item.started_at, item.ended_at, now).into(),
+            expiry.map(|time| text::relative(time, now)).into(),
+            item.title.as_deref().or(item.key.as_deref()).into(),
+        ]
+    };
+    Table {
+        headings: ["ITEM", "AGENT", "KIND", "STATE", "SESSION", "TIME", "EXPIRES", "TITLE"],
+        rows: tree::arrange(items, |item| (&item.id, item.parent.as_ref())).into_iter().map(row).collect(),
+    }
+}
