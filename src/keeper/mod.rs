@@ -1,1 +1,177 @@
-//! keeper
+//! The keeper: every agent's parent, and the holder of their pipes and terminals.
+//!
+//! It is one thread on one epoll set, and decides nothing: the daemon tells it what to launch and
+//! when to let go. Whether or not a daemon is there, it logs output and keeps exit statuses.
+
+mod helper;
+mod input;
+mod orphans;
+mod output;
+mod peers;
+mod poller;
+mod process;
+mod requests;
+mod revival;
+mod room;
+mod run;
+mod saved;
+mod terminal;
+mod upgrade;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use self::orphans::Orphans;
+use self::peers::Peers;
+use self::poller::{Poller, Token};
+use self::revival::Revival;
+use self::run::Run;
+use self::terminal::Terminal;
+use self::upgrade::Upgrade;
+pub use self::upgrade::check_state;
+use crate::home::Home;
+use crate::lifecycle::{Mono, RunId};
+use crate::linux::cgroup::group;
+use crate::linux::{clock, reexec};
+
+/// Where whoever starts a keeper puts the listening `keeper.sock` and the held `keeper.lock`.
+const LISTENER: RawFd = 0;
+const LOCK: RawFd = 3;
+/// How long an attached client may take over a run's last output.
+const PARTING: Duration = Duration::from_secs(5);
+
+/// What a keeper is started with.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub home: Home,
+    pub cgroup_root: PathBuf,
+    /// A stub in a systemd unit replaces this keeper when it dies.
+    pub supervised: bool,
+}
+
+struct Keeper {
+    options: Options,
+    lock: OwnedFd,
+    poller: Poller,
+    peers: Peers,
+    orphans: Orphans,
+    revival: Revival,
+    runs: BTreeMap<RunId, Box<Run>>,
+    /// Closed runs' terminals whose clients are still owed output, and until when.
+    parting: BTreeMap<RunId, (Box<Terminal>, Mono)>,
+    upgrade: Option<Upgrade>,
+    done: bool,
+}
+
+/// Serves until told to exit. `state` is the descriptor in which the previous binary left its state.
+pub fn run(options: Options, state: Option<RawFd>) -> io::Result<()> {
+    reexec::restore_name();
+    crate::diagnostics::init(&options.home);
+    room::raise_limits();
+    let keeper = match state {
+        Some(state) => Keeper::resume(options, state),
+        None => Keeper::start(options),
+    };
+    keeper.and_then(Keeper::serve_until_done).inspect_err(|error| tracing::error!(%error, "the keeper cannot go on"))
+}
+
+impl Keeper {
+    fn start(options: Options) -> io::Result<Self> {
+        // Descriptor 0 is left open and harmless, as the standard library expects of it.
+        let (stdin, lock) = (reexec::inherit(LISTENER)?, reexec::inherit(LOCK)?);
+        let listener = stdin.try_clone()?;
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+        std::mem::forget(stdin);
+        let poller = Poller::new()?;
+        Ok(Self {
+            lock,
+            peers: Peers::new(&poller, listener.into())?,
+            orphans: Orphans::adopt(&poller)?,
+            revival: Revival::new(&poller, &options)?,
+            options,
+            poller,
+            runs: BTreeMap::new(),
+            parting: BTreeMap::new(),
+            upgrade: None,
+            done: false,
+        })
+    }
+
+    fn serve_until_done(mut self) -> io::Result<()> {
+        tracing::info!(version = crate::VERSION, runs = self.runs.len(), "the keeper is running");
+        let mut ready = Vec::new();
+        while !self.done {
+            self.poller.wait(&mut ready)?;
+            ready.drain(..).for_each(|token| self.attend(token));
+            self.continue_upgrade();
+            if std::mem::take(&mut self.revival.gave_up) {
+                self.leave_if_idle();
+            }
+        }
+        Ok(())
+    }
+
+    fn attend(&mut self, token: Token) {
+        match token {
+            Token::Listener => self.peers.accept(),
+            Token::Peer(peer) => self.serve(peer),
+            Token::Signals => self.orphans.schedule(),
+            Token::Orphans => {
+                let helpers = [self.revival.child_pid(), self.upgrade.as_ref().and_then(Upgrade::check_pid)];
+                self.orphans.sweep(self.runs.values().map(|run| run.process.guarded_pid()).chain(helpers).flatten());
+            }
+            Token::Daemon if self.done => {}
+            Token::Daemon => {
+                // Its last word may have been `Goodbye`.
+                self.peers.daemon.into_iter().for_each(|daemon| self.serve(daemon));
+                self.revival.review(&mut self.peers);
+            }
+            // It is looked at after every round.
+            Token::Upgrade => {}
+            Token::Process(id) => self.with_run(id, Run::observe),
+            Token::Output(id, stream) => self.with_run(id, |run, peers| _ = run.pump(stream, peers)),
+            Token::Input(id) => self.with_run(id, Run::flush),
+            Token::Viewers(id) => {
+                self.with_run(id, Run::serve_viewers);
+                self.part(id);
+            }
+        }
+    }
+
+    /// Acts on a run if it is held, and closes it if that was all it waited for.
+    fn with_run(&mut self, id: RunId, act: impl FnOnce(&mut Run, &mut Peers)) {
+        let Some(run) = self.runs.get_mut(&id) else {
+            return;
+        };
+        act(run, &mut self.peers);
+        if run.is_over()
+            && let Some(terminal) = self.runs.remove(&id).and_then(|run| run.close(&mut self.peers))
+        {
+            self.parting.insert(id, (terminal, self.poller.wake_in(PARTING, Token::Viewers(id))));
+            self.part(id);
+        }
+    }
+
+    fn part(&mut self, id: RunId) {
+        if let Some((terminal, deadline)) = self.parting.get_mut(&id)
+            && (!terminal.part() || *deadline <= clock::mono())
+        {
+            self.poller.cancel(*deadline, Token::Viewers(id));
+            self.parting.remove(&id);
+        }
+    }
+
+    /// A first start that failed leaves no process behind.
+    fn leave_if_idle(&mut self) {
+        if self.runs.is_empty() && !self.options.supervised {
+            for name in [group::AGENTS, "daemon"] {
+                let _ = fs::remove_dir(self.options.cgroup_root.join(name));
+            }
+            self.done = true;
+        }
+    }
+}

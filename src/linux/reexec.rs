@@ -1,7 +1,7 @@
 //! Running another binary in this process, and taking up the descriptors that were left open for it.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -24,6 +24,11 @@ pub fn own_binary() -> io::Result<OwnedFd> {
 /// Calls this thread `vigil` in `ps`. Before Linux 6.14, a binary run by descriptor is named after the number.
 pub fn restore_name() {
     let _ = rustix::thread::set_name(c"vigil");
+}
+
+/// Variables as `NAME=VALUE`, which is how `exec` takes them.
+pub fn environment(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Vec<OsString> {
+    variables.into_iter().map(|(name, value)| [name, value].join(OsStr::new("="))).collect()
 }
 
 /// Executes `binary` with `kept` left open under their present numbers. If that fails, nothing has changed.

@@ -57,6 +57,7 @@ pub enum Request {
     /// Log all the output that can be read now, and answer [`Reply::Progress`].
     Sync { call: u64, run: RunId },
     /// Answer [`Reply::Progress`] once the stream is longer than `offset`, or the run is closed.
+    /// The oldest call is answered early when more wait than the daemon can have clients.
     Await { call: u64, run: RunId, stream: Stream, offset: u64 },
     /// A reader has taken every byte before `offset`.
     Taken { run: RunId, stream: Stream, offset: u64 },
@@ -65,6 +66,8 @@ pub enum Request {
     /// Write the frame's bytes to the run's input, skipping those before `input_bytes` when an
     /// `offset` is given. Answered with [`Reply::Progress`] once all of them are written.
     Input { call: u64, run: RunId, offset: Option<u64>, close: bool },
+    /// Answer [`Reply::Progress`] at once, with `input_bytes` as it will be when the waiting writes are done.
+    Claim { call: u64, run: RunId },
     /// As `Input`, for lines that a person would paste and then submit with Enter.
     Send { call: u64, run: RunId },
     /// Join the socket that is sent with this to the run's terminal.
@@ -138,7 +141,7 @@ pub enum Notice {
     Started { run: RunId, pid: u32 },
     /// The command was not executed, and its process, if it had one, has ended.
     Failed { run: RunId, failure: LaunchFailure },
-    /// A held process ended. `exit` is none when it was not the keeper's child.
+    /// A held process ended. `exit` is none when it was another's child, and the kernel no longer says.
     Exited { run: RunId, exit: Option<Exit>, at: Moment },
     /// The run is no longer held, and its log is complete.
     Closed { run: RunId, progress: Progress },

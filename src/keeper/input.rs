@@ -1,0 +1,160 @@
+//! Writing to a run's stdin or terminal, in order, as fast as the run reads.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::termios::{SpecialCodeIndex, tcgetattr};
+use serde::{Deserialize, Serialize};
+
+use super::peers::Call;
+use super::poller::{Interest, Watched, never_block};
+use crate::api::Text;
+use crate::lifecycle::Mono;
+use crate::linux::clock;
+use crate::protocol::keeper::{Progress, Reply};
+
+/// The most bytes that wait for one run. Calls past it are refused.
+const QUEUE_MAX: usize = 64 << 20;
+/// With this much waiting, attached clients are not read and the terminal's answers are dropped.
+const BUSY: usize = 64 << 10;
+/// Full-screen programs take an Enter that comes in the same read as text for part of a paste.
+const ENTER_PAUSE: Duration = Duration::from_millis(50);
+
+/// Bytes that wait their turn. An upgrade passes this on as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Write {
+    pub bytes: Text,
+    /// How many of them are written or skipped.
+    pub done: usize,
+    /// Where the first belongs in the input, until the write's turn has come.
+    pub offset: Option<u64>,
+    /// Whether they count towards `input_bytes`, as keystrokes and the terminal's answers do not.
+    pub counted: bool,
+    /// Wait a moment before writing them.
+    pub pause: bool,
+    pub close: bool,
+    pub call: Option<Call>,
+}
+
+impl Write {
+    pub fn uncounted(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), ..Self::default() }
+    }
+
+    fn rest(&self) -> &[u8] {
+        self.bytes.as_bytes().get(self.done..).unwrap_or_default()
+    }
+}
+
+#[derive(Debug)]
+pub struct Input {
+    fd: Option<Watched<OwnedFd>>,
+    pub queue: VecDeque<Write>,
+    /// `input_bytes`.
+    pub written: u64,
+    resume_at: Option<Mono>,
+}
+
+impl Input {
+    pub fn new(fd: Option<Watched<OwnedFd>>, written: u64) -> Self {
+        fd.iter().for_each(|fd| never_block(&**fd));
+        Self { fd, queue: VecDeque::new(), written, resume_at: None }
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.fd.as_ref().map(|fd| fd.as_fd())
+    }
+
+    fn waiting(&self) -> usize {
+        self.queue.iter().map(|write| size_of::<Write>() + write.rest().len()).sum()
+    }
+
+    /// What `written` will be when the queue is empty.
+    pub fn promised(&self) -> u64 {
+        self.queue.iter().filter(|write| write.counted).fold(self.written, |end, write| match write.offset {
+            Some(offset) if offset > end => end,
+            Some(offset) => end.max(offset + write.rest().len() as u64),
+            None => end + write.rest().len() as u64,
+        })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.waiting() >= BUSY
+    }
+
+    /// Why `count` more bytes cannot be queued.
+    pub fn refusal(&self, count: usize) -> Option<Reply> {
+        let waiting = self.waiting();
+        let reason = || format!("the run is not reading its input, of which {waiting} bytes are waiting already");
+        (waiting + count > QUEUE_MAX).then(|| Reply::Refused { reason: reason() })
+    }
+
+    /// The keys that end a terminal's input after `text`. The first only submits an unfinished line.
+    pub fn end_of_file(&self, text: &[u8]) -> Vec<u8> {
+        let modes = self.fd().and_then(|fd| tcgetattr(fd).ok());
+        let key = modes.map_or(0x04, |modes| modes.special_codes[SpecialCodeIndex::VEOF]);
+        vec![key; if matches!(text.last(), None | Some(b'\n' | b'\r')) { 1 } else { 2 }]
+    }
+
+    /// Nothing more is written. The next [`Self::flush`] answers what waits.
+    pub fn close(&mut self) {
+        self.fd = None;
+    }
+
+    /// Writes what the run takes now, and answers each call that is settled.
+    pub fn flush(&mut self, progress: impl Fn(u64) -> Progress, mut answer: impl FnMut(Call, Reply)) {
+        while let Some(mut write) = self.queue.pop_front() {
+            let Some(result) = self.attempt(&mut write) else {
+                return self.queue.push_front(write);
+            };
+            if result.is_ok() && write.close {
+                self.close();
+            }
+            if let Some(call) = write.call {
+                answer(call, result.err().unwrap_or_else(|| Reply::Progress(progress(self.written))));
+            }
+        }
+        self.queue.shrink_to_fit();
+        self.fd.iter_mut().for_each(|fd| fd.want(Interest::empty()));
+    }
+
+    /// None means that it has to wait.
+    fn attempt(&mut self, write: &mut Write) -> Option<Result<(), Reply>> {
+        if let Some(offset) = write.offset.take() {
+            let Some(repeated) = self.written.checked_sub(offset) else {
+                let reason = format!("offset {offset} would leave a gap; the input is at {}", self.written);
+                return Some(Err(Reply::Refused { reason }));
+            };
+            write.done = usize::try_from(repeated).unwrap_or(usize::MAX);
+        }
+        while !write.rest().is_empty() {
+            let Some(fd) = &mut self.fd else {
+                return Some(Err(Reply::InputClosed));
+            };
+            if std::mem::take(&mut write.pause) {
+                self.resume_at = Some(fd.wake_in(ENTER_PAUSE));
+            }
+            if self.resume_at.is_some_and(|due| due > clock::mono()) {
+                fd.want(Interest::empty());
+                return None;
+            }
+            match rustix::io::write(&**fd, write.rest()) {
+                Ok(count) => {
+                    write.done += count;
+                    self.written += if write.counted { count as u64 } else { 0 };
+                }
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    // By edges, since a full terminal whose slave is closed reports its hang-up for ever.
+                    fd.want(Interest::OUT | Interest::ET);
+                    return None;
+                }
+                Err(Errno::PIPE) => self.close(),
+                Err(_) => return Some(Err(Reply::InputClosed)),
+            }
+        }
+        Some(Ok(()))
+    }
+}

@@ -1,0 +1,285 @@
+//! One run that the keeper holds: its process and its streams together.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use super::input::{Input, Write};
+use super::output::Output;
+use super::peers::{Call, Peers};
+use super::poller::{Poller, Token};
+use super::process::Process;
+use super::saved::{Follower, Keep, SavedRun};
+use super::terminal::Terminal;
+use crate::api::{Descriptor, Stream, TtySize, limits};
+use crate::crash::crash_point;
+use crate::home::Home;
+use crate::lifecycle::RunId;
+use crate::linux::{pty, reexec};
+use crate::logs::Writer;
+use crate::protocol::keeper::{Descriptors, Held, Notice, Progress, Reply, Streams};
+use crate::screen::Screen;
+
+const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+/// Turns that are enough for all that a pipe or a terminal holds. A run that goes on writing gets no more.
+const DRAIN_TURNS: usize = 6;
+
+pub struct Run {
+    id: RunId,
+    pub process: Process,
+    log: Writer,
+    log_max: u64,
+    lossless: bool,
+    outputs: [Output; 2],
+    input: Input,
+    terminal: Option<Box<Terminal>>,
+    followers: Vec<Follower>,
+    released: bool,
+}
+
+impl Run {
+    /// Keeps our ends of `descriptors`, and closes the command's.
+    pub fn new(
+        poller: &Poller,
+        home: &Home,
+        id: RunId,
+        process: Process,
+        streams: &Streams,
+        mut descriptors: Descriptors,
+    ) -> Self {
+        let outputs = STREAMS.map(|stream| Output::new(poller, id, stream, &mut descriptors));
+        let (master, stdin) = (streams.terminal.and(outputs[0].source()), descriptors.remove(&Descriptor::Input));
+        drop(descriptors);
+        // Writing is watched apart from reading, which takes a descriptor of its own.
+        let input = master.map_or(stdin, |master| master.try_clone_to_owned().ok());
+        let size = master.and_then(|master| pty::size(master).ok()).or(streams.terminal);
+        Self {
+            id,
+            process,
+            log: Writer::open(home.logs(id), streams),
+            log_max: streams.log_max,
+            lossless: streams.lossless,
+            outputs,
+            input: Input::new(input.map(|fd| poller.adopt(fd, Token::Input(id))), streams.progress.input_bytes),
+            terminal: size.map(|size| Box::new(Terminal::new(Screen::open(home.logs(id), size)))),
+            followers: Vec::new(),
+            released: false,
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.log.progress(self.input.written)
+    }
+
+    /// How far the streams will have come when the waiting writes are done.
+    pub fn promised(&self) -> Progress {
+        self.log.progress(self.input.promised())
+    }
+
+    fn streams(&self) -> Streams {
+        let terminal = self.terminal.as_ref().map(|terminal| terminal.screen.size());
+        Streams { log_max: self.log_max, lossless: self.lossless, terminal, progress: self.progress() }
+    }
+
+    fn stream_descriptors(&self) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
+        let input = self.input.fd().filter(|_| self.terminal.is_none()).map(|fd| (Descriptor::Input, fd));
+        self.outputs.iter().flat_map(Output::descriptors).chain(input)
+    }
+
+    /// Tells a new daemon all about the run.
+    pub fn brief(&self, peers: &mut Peers) {
+        let pidfd = self.process.pidfd().map(|fd| (Descriptor::Pidfd, fd));
+        let (descriptors, fds): (_, Vec<_>) = self.stream_descriptors().chain(pidfd).unzip();
+        let held = Held { pid: self.process.pid, phase: self.process.phase.clone(), streams: self.streams() };
+        peers.tell_daemon(&Notice::Holding { run: self.id, held, descriptors }, &fds);
+    }
+
+    /// Tells the daemon of the process's next phase, if that has come.
+    pub fn observe(&mut self, peers: &mut Peers) {
+        match self.process.advance() {
+            Some(notice @ Notice::Started { .. }) => {
+                crash_point!("keeper.launch.executed");
+                peers.tell_daemon(&notice, self.process.pidfd().as_slice());
+                crash_point!("keeper.launch.told");
+            }
+            Some(notice) => {
+                crash_point!("keeper.exit.seen");
+                peers.tell_daemon(&notice, &[]);
+                crash_point!("keeper.exit.told");
+            }
+            None => {}
+        }
+    }
+
+    /// Gives a stream one turn, and says whether it may have more.
+    pub fn pump(&mut self, stream: Stream, peers: &mut Peers) -> bool {
+        let more = self.outputs[stream as usize].pump(&mut self.log, |bytes| {
+            if let Some(terminal) = &mut self.terminal {
+                terminal.show(bytes, &mut self.input);
+            }
+        });
+        let (length, progress) = (self.log.len(stream), self.progress());
+        for follower in self.followers.extract_if(.., |follower| follower.stream == stream && follower.offset < length)
+        {
+            peers.reply(follower.call, Reply::Progress(progress));
+        }
+        if self.terminal.is_some() {
+            self.flush(peers);
+        }
+        more
+    }
+
+    /// Logs all the output that can be read now.
+    pub fn drain(&mut self, peers: &mut Peers) {
+        for stream in STREAMS {
+            let _ = (0..DRAIN_TURNS).all(|_| self.pump(stream, peers));
+        }
+    }
+
+    pub fn follow(&mut self, follower: Follower, peers: &mut Peers) {
+        if self.log.len(follower.stream) > follower.offset {
+            peers.reply(follower.call, Reply::Progress(self.progress()));
+        } else {
+            self.followers.push(follower);
+        }
+        // The daemon does not say when a follower leaves.
+        if self.followers.len() > 2 * limits::CONNECTIONS {
+            peers.reply(self.followers.remove(0).call, Reply::Progress(self.progress()));
+        }
+    }
+
+    /// Drops the calls of daemons that are gone.
+    pub fn forget_followers(&mut self) {
+        self.followers = Vec::new();
+    }
+
+    pub fn taken(&mut self, stream: Stream, offset: u64, peers: &mut Peers) {
+        self.log.taken(stream, offset);
+        self.pump(stream, peers);
+    }
+
+    pub fn close_output(&mut self, stream: Stream) {
+        self.outputs[stream as usize].close_source();
+    }
+
+    /// Writes what waits for the run, and what waits for its attached clients.
+    pub fn flush(&mut self, peers: &mut Peers) {
+        self.input.flush(|written| self.log.progress(written), |call, reply| peers.reply(call, reply));
+        if let Some(terminal) = &mut self.terminal {
+            terminal.flush(!self.input.is_busy());
+        }
+    }
+
+    pub fn write(&mut self, call: Call, bytes: Vec<u8>, offset: Option<u64>, close: bool, peers: &mut Peers) {
+        // Closing a master would hang the terminal up, so its input ends with a key.
+        let keys = (close && self.terminal.is_some()).then(|| Write::uncounted(self.input.end_of_file(&bytes)));
+        let write = Write { bytes: bytes.into(), offset, counted: true, call: Some(call), ..Write::default() };
+        match keys {
+            Some(keys) => self.enqueue(call, [write, keys], peers),
+            None => self.enqueue(call, [Write { close, ..write }], peers),
+        }
+    }
+
+    /// Writes `text` as a person would paste it, and submits it.
+    pub fn send(&mut self, call: Call, mut text: Vec<u8>, peers: &mut Peers) {
+        let Some(terminal) = &self.terminal else {
+            text.push(b'\n');
+            return self.write(call, text, None, false, peers);
+        };
+        let paste = Write { bytes: terminal.screen.paste(&text).into(), counted: true, ..Write::default() };
+        let enter = Write { bytes: "\r".into(), counted: true, pause: true, call: Some(call), ..Write::default() };
+        self.enqueue(call, [paste, enter], peers);
+    }
+
+    fn enqueue<const N: usize>(&mut self, call: Call, writes: [Write; N], peers: &mut Peers) {
+        match self.input.refusal(writes.iter().map(|write| write.bytes.as_bytes().len()).sum()) {
+            Some(refusal) => peers.reply(call, refusal),
+            None => self.input.queue.extend(writes),
+        }
+        self.flush(peers);
+    }
+
+    pub fn attach(&mut self, poller: &Poller, socket: OwnedFd, size: Option<TtySize>, read_only: bool) {
+        let Some(terminal) = &mut self.terminal else {
+            return;
+        };
+        if let Some((size, master)) = size.filter(|_| !read_only).zip(self.input.fd()) {
+            terminal.resize(master, size);
+        }
+        terminal.attach(poller, self.id, socket, read_only);
+        terminal.flush(!self.input.is_busy());
+    }
+
+    pub fn serve_viewers(&mut self, peers: &mut Peers) {
+        if let Some(terminal) = &mut self.terminal {
+            terminal.listen(&mut self.input);
+        }
+        self.flush(peers);
+    }
+
+    pub fn capture(&mut self, formatted: bool, peers: &mut Peers) -> Reply {
+        self.drain(peers);
+        match &mut self.terminal {
+            Some(terminal) => Reply::Screen { text: terminal.screen.capture(formatted) },
+            None => Reply::Refused { reason: "the run has no terminal".into() },
+        }
+    }
+
+    /// The run's end is committed, so the zombie that kept its status can go.
+    pub fn release(&mut self, peers: &mut Peers) {
+        crash_point!("keeper.release.received");
+        self.released = true;
+        self.process.reap();
+        crash_point!("keeper.release.reaped");
+        self.log.lift_cap();
+        self.drain(peers);
+    }
+
+    /// Whether it is released, and no foreground client has more to log.
+    pub fn is_over(&self) -> bool {
+        self.released && !self.outputs.iter().any(Output::is_relayed)
+    }
+
+    /// Settles every call and closes every stream. Attached clients may still be owed output.
+    pub fn close(mut self, peers: &mut Peers) -> Option<Box<Terminal>> {
+        self.input.close();
+        self.drain(peers);
+        self.flush(peers);
+        let progress = self.progress();
+        crash_point!("keeper.release.logged");
+        drop(self.outputs);
+        peers.tell_daemon(&Notice::Closed { run: self.id, progress }, &[]);
+        self.followers.iter().for_each(|follower| peers.reply(follower.call, Reply::Progress(progress)));
+        self.terminal
+    }
+
+    pub fn save<'a>(&'a self, keep: &mut Keep<'a>) -> SavedRun {
+        SavedRun {
+            id: self.id,
+            process: self.process.save(keep),
+            streams: self.streams(),
+            descriptors: self.stream_descriptors().map(|(purpose, fd)| (purpose, keep.add(fd))).collect(),
+            writes: self.input.queue.iter().cloned().collect(),
+            viewers: self.terminal.as_ref().map(|terminal| terminal.save(keep)).unwrap_or_default(),
+            followers: self.followers.clone(),
+            released: self.released,
+        }
+    }
+
+    pub fn restore(poller: &Poller, home: &Home, saved: SavedRun, peers: &mut Peers) -> io::Result<Self> {
+        let descriptors = saved.descriptors.into_iter().map(|(purpose, fd)| Ok((purpose, reexec::inherit(fd)?)));
+        let process = Process::restore(poller, saved.id, saved.process)?;
+        let mut run =
+            Self::new(poller, home, saved.id, process, &saved.streams, descriptors.collect::<io::Result<_>>()?);
+        (run.input.queue, run.followers) = (saved.writes.into(), saved.followers);
+        for viewer in saved.viewers {
+            run.attach(poller, reexec::inherit(viewer.fd)?, None, viewer.read_only);
+        }
+        if saved.released {
+            run.released = true;
+            run.log.lift_cap();
+        }
+        run.observe(peers);
+        run.flush(peers);
+        Ok(run)
+    }
+}

@@ -1,0 +1,102 @@
+//! A terminal's screen and the clients that are attached to it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use super::input::{Input, Write};
+use super::poller::{Interest, Poller, Token, Watched};
+use super::saved::{Keep, SavedViewer};
+use crate::api::TtySize;
+use crate::lifecycle::RunId;
+use crate::linux::pty;
+use crate::screen::Screen;
+use crate::screen::attach::{Message, Viewer};
+
+/// The most messages that are taken from one client in one turn.
+const TURN: usize = 64;
+
+pub struct Terminal {
+    pub screen: Screen,
+    clients: Vec<Watched<Viewer>>,
+}
+
+impl Terminal {
+    pub fn new(screen: Screen) -> Self {
+        Self { screen, clients: Vec::new() }
+    }
+
+    pub fn attach(&mut self, poller: &Poller, run: RunId, socket: OwnedFd, read_only: bool) {
+        match Viewer::new(socket, read_only) {
+            Ok(viewer) => self.clients.push(poller.watch(viewer, Token::Viewers(run))),
+            Err(error) => tracing::warn!(%run, %error, "cannot attach a client"),
+        }
+    }
+
+    pub fn resize(&mut self, master: BorrowedFd<'_>, size: TtySize) {
+        self.screen.resize(size);
+        if let Err(error) = pty::resize(master, self.screen.size()) {
+            tracing::warn!(%error, "cannot resize a terminal");
+        }
+        self.clients.iter_mut().for_each(|client| client.redraw());
+    }
+
+    /// Takes in output. The keeper alone answers the program's queries, so each is answered once.
+    pub fn show(&mut self, bytes: &[u8], input: &mut Input) {
+        let fed = self.screen.feed(bytes);
+        self.clients.iter_mut().for_each(|client| client.show(&fed.shown));
+        if !fed.answers.is_empty() && !input.is_busy() {
+            input.queue.push_back(Write::uncounted(fed.answers));
+        }
+    }
+
+    /// Takes the clients' keys and sizes, and lets go of those that left.
+    pub fn listen(&mut self, input: &mut Input) {
+        let mut resized = None;
+        self.clients.retain_mut(|client| {
+            // Keys that a resize precedes are out of the socket already, so nothing would announce them again.
+            let (mut taken, mut after_resize) = (0, false);
+            while after_resize || (taken < TURN && !input.is_busy()) {
+                after_resize = match client.receive() {
+                    Ok(Some(Message::Input(keys))) => {
+                        input.queue.push_back(Write::uncounted(keys));
+                        false
+                    }
+                    Ok(Some(Message::Resize(size))) => {
+                        resized = Some(size);
+                        !after_resize
+                    }
+                    Ok(None) => break,
+                    Err(_) => return false,
+                };
+                taken += 1;
+            }
+            true
+        });
+        if let Some((size, master)) = resized.zip(input.fd()) {
+            self.resize(master, size);
+        }
+    }
+
+    /// Sends each client what its socket takes. Their keys wait in the sockets unless `listening`.
+    pub fn flush(&mut self, listening: bool) {
+        self.clients.retain_mut(|viewer| {
+            let connected = viewer.flush(&self.screen).is_ok();
+            let mut interest = if listening { Interest::IN } else { Interest::empty() };
+            interest.set(Interest::OUT, viewer.has_unsent());
+            viewer.want(interest);
+            connected
+        });
+    }
+
+    /// After the run's end: closes each client that has all the output, and says whether any is left.
+    pub fn part(&mut self) -> bool {
+        self.flush(false);
+        self.clients.retain(|client| client.has_unsent());
+        !self.clients.is_empty()
+    }
+
+    /// A client in mid-message is left out, and attaches again by itself.
+    pub fn save<'a>(&'a self, keep: &mut Keep<'a>) -> Vec<SavedViewer> {
+        let whole = self.clients.iter().filter(|client| client.is_between_frames());
+        whole.map(|client| SavedViewer { fd: keep.add(client.as_fd()), read_only: client.read_only() }).collect()
+    }
+}
