@@ -28,6 +28,7 @@ mod local;
 mod request;
 mod runs;
 pub(crate) mod ssh;
+mod streams;
 mod transport;
 
 use std::env;
@@ -41,6 +42,7 @@ pub(crate) use exchange::{Response, next_chunk};
 pub(crate) use local::{Approach, Starter};
 pub(crate) use request::{Request, Retry, fresh_key, item_path, run_path};
 pub use ssh::Host;
+pub use streams::Logs;
 
 use self::local::Local;
 use crate::api::{Code, Result};
