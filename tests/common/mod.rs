@@ -11,6 +11,7 @@
 //! | `VIGIL_TEST_PATIENCE` | The seconds after which a wait counts as a hang. The default is 60. |
 
 pub mod cgroup;
+mod checks;
 mod gate;
 mod http;
 mod job;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use checks::{assert_gapless, between, lasted, race};
 pub use gate::Gate;
 pub use http::{Body, Events, Request, Response};
 pub use job::{Job, Output, Run};

@@ -1,0 +1,16 @@
+//! One run from launch to removal, seen from outside: commands, HTTP, and what the kernel shows.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod access;
+mod bad_input;
+mod deadlines;
+mod exit;
+mod http;
+mod launch;
+mod metrics;
+mod names;
+mod restarts;
+mod start_up;
+mod stop;
