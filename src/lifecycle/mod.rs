@@ -2,13 +2,22 @@
 
 mod id;
 mod item;
+mod machine;
+mod observation;
+mod policy;
+#[cfg(test)]
+mod properties;
 mod signal;
 mod state;
 mod time;
 mod units;
+mod watchdog;
 
 pub use id::{NAME_MAX, RunId, check_name};
 pub use item::{ItemKind, ItemState};
+pub use machine::Life;
+pub use observation::{Effect, News, Observation, Order, Rest, Status, Then};
+pub use policy::{Backoff, Policy};
 pub use signal::Signal;
 pub use state::{Cause, Exit, Health, LaunchFailure, Leftovers, Restart, State};
 pub use time::{Moment, Mono, Time};

@@ -1,6 +1,7 @@
 //! Safe wrappers for what vigil asks of the kernel. All `unsafe` is below this module, and no policy.
 #![allow(unsafe_code)]
 
+pub mod caller;
 pub mod cgroup;
 pub mod clock;
 pub mod isolate;

@@ -3,6 +3,7 @@
 //! Requests refuse fields that they do not know, and leave out the ones that are not set, so a
 //! newer client works with an older daemon until it asks for something that daemon lacks.
 
+mod apply;
 mod daemon;
 mod error;
 mod event;
@@ -13,6 +14,7 @@ mod run;
 mod stream;
 mod text;
 
+pub use apply::*;
 pub use daemon::*;
 pub use error::*;
 pub use event::*;

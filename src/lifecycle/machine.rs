@@ -1,0 +1,427 @@
+//! The whole life of a run: (life, observation, time) → (life, effects).
+//!
+//! An observation only updates facts. The state is then derived from the facts, in one place, so the
+//! order in which the kernel reports things cannot matter, and recovery needs no rules of its own.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::watchdog::Watchdog;
+use super::{
+    Cause, Effect, Exit, Health, LaunchFailure, Leftovers, Moment, Mono, News, Observation, Order, Policy, Rest,
+    Restart, Signal, State, Status, Then, Time,
+};
+
+/// How long a dead main process may go on looking alive while its cgroup settles or its status is on the way.
+/// Requests wait that out, so no client sees it.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// Everything that decides a run's state. It is stored whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    pub policy: Policy,
+    pub started: Moment,
+    state: State,
+    main: Main,
+    rest: Rest,
+    frozen: bool,
+    subagents: bool,
+    waiting: bool,
+    rebooted: bool,
+    ending: Option<Ending>,
+    /// When a process of the run was last seen to end.
+    last_end: Moment,
+    oom_kills: u64,
+    oom_took_main: bool,
+    idle: Option<Watchdog>,
+    asked_for_output: bool,
+    pulse: Option<Watchdog>,
+    health: Option<Health>,
+    then: Then,
+    replacement: Option<Replacement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Main {
+    Unborn,
+    Alive,
+    Failed(LaunchFailure),
+    Ended {
+        status: Status,
+        /// The stop that was under way when it ended.
+        stopped: Option<Cause>,
+        /// Until when it may look alive.
+        settle_by: Option<Mono>,
+    },
+}
+
+/// The run's processes are being ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Ending {
+    /// None when only the leftovers of a main process that ended by itself are.
+    cause: Option<Cause>,
+    kill_at: Mono,
+    main_first: bool,
+    killed: bool,
+}
+
+/// The next run of an agent whose last has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub at: Moment,
+    pub streak: u32,
+    pub due: bool,
+}
+
+impl Life {
+    pub fn new(policy: Policy, now: Moment) -> Self {
+        Self {
+            started: now,
+            state: State::Starting,
+            main: Main::Unborn,
+            rest: Rest::Something,
+            frozen: false,
+            subagents: false,
+            waiting: false,
+            rebooted: false,
+            ending: None,
+            last_end: now,
+            oom_kills: 0,
+            oom_took_main: false,
+            idle: policy.idle_timeout.map(|limit| Watchdog::new(limit, now.mono)),
+            asked_for_output: false,
+            pulse: policy.heartbeat.map(|limit| Watchdog::new(limit, now.mono)),
+            health: policy.heartbeat.map(|_| Health::Unknown),
+            then: Then::Policy,
+            replacement: None,
+            policy,
+        }
+    }
+
+    /// The only function that changes a life.
+    pub fn step(&mut self, observation: Observation, now: Moment) -> Vec<Effect> {
+        let mut before = self.clone();
+        let mut effects = Vec::new();
+        if self.state.is_live() {
+            let remind = matches!(observation, Observation::Executed | Observation::Recovered);
+            self.learn(observation, now, &mut effects);
+            self.end_leftovers(now);
+            self.state = self.derive_state();
+            if self.state != before.state {
+                effects.push(Effect::Announce(News::State));
+            }
+            if self.state.is_live() {
+                self.halt_clocks(now);
+                let has_main = |life: &Self| !life.main_has_ended();
+                if remind || self.ending != before.ending || has_main(self) != has_main(&before) {
+                    effects.extend(self.pursue_ending());
+                }
+            } else {
+                self.plan_replacement(now);
+                effects.extend(self.cascade());
+            }
+        } else {
+            self.learn_after_end(observation, now, &mut effects);
+        }
+        // Recovery counts the subagents again, so a change there alone is not worth a commit.
+        before.subagents = self.subagents;
+        if *self != before && !effects.iter().any(|effect| matches!(effect, Effect::Announce(_))) {
+            effects.insert(0, Effect::Save);
+        }
+        effects
+    }
+
+    fn learn(&mut self, observation: Observation, now: Moment, effects: &mut Vec<Effect>) {
+        match observation {
+            Observation::Executed if self.main == Main::Unborn => self.main = Main::Alive,
+            Observation::LaunchFailed(failure) if self.main == Main::Unborn => {
+                (self.main, self.rest, self.last_end) = (Main::Failed(failure), Rest::Nothing, now);
+            }
+            Observation::Executed | Observation::LaunchFailed(_) => {}
+            Observation::MainEnded { status, at, rest } => self.learn_of_exit(status, at, rest, now),
+            Observation::Cgroup { rest, frozen } => {
+                self.frozen = frozen;
+                if self.main_has_ended() && self.rest != Rest::Nothing {
+                    self.rest = rest;
+                    self.last_end = if rest == Rest::Nothing { now } else { self.last_end };
+                }
+            }
+            Observation::Subagents(live) => {
+                if self.subagents && !live && self.main_has_ended() {
+                    self.last_end = now;
+                }
+                self.subagents = live;
+            }
+            Observation::Waiting(waiting) => self.waiting = waiting && self.idle.is_some(),
+            Observation::Oom { kills, main_dying } if kills > self.oom_kills => {
+                self.oom_kills = kills;
+                self.oom_took_main |= main_dying && !self.main_has_ended();
+                effects.push(Effect::Announce(News::Oom));
+            }
+            Observation::Oom { .. } => {}
+            Observation::Output(last) => {
+                self.asked_for_output = false;
+                if let Some(idle) = &mut self.idle {
+                    idle.feed(last.unwrap_or_default());
+                    if idle.has_run_out(now.mono) && self.is_undisturbed() {
+                        self.give_up(Cause::IdleTimeout, now);
+                    }
+                }
+            }
+            Observation::Heartbeat => {
+                if let (true, Some(pulse)) = (self.is_undisturbed(), &mut self.pulse) {
+                    pulse.feed(now.mono);
+                    if self.health.replace(Health::Healthy) != Some(Health::Healthy) {
+                        effects.push(Effect::Announce(News::Healthy));
+                    }
+                }
+            }
+            Observation::Stop(order) => self.obey(order, now),
+            Observation::Tick => self.tick(now, effects),
+            Observation::Recovered => self.asked_for_output = false,
+            Observation::Rebooted => (self.rebooted, self.last_end) = (true, now),
+        }
+    }
+
+    fn learn_of_exit(&mut self, status: Status, at: Moment, rest: Rest, now: Moment) {
+        match &mut self.main {
+            Main::Unborn | Main::Alive => {
+                let stopped = self.ending.and_then(|ending| ending.cause);
+                let unsettled = status == Status::Awaited || rest == Rest::Settling;
+                self.main = Main::Ended { status, stopped, settle_by: unsettled.then(|| now.mono + SETTLE) };
+                (self.rest, self.last_end) = (rest, at);
+            }
+            Main::Ended { status: known @ Status::Awaited, .. } => *known = status,
+            Main::Ended { .. } | Main::Failed(_) => {}
+        }
+    }
+
+    /// The first cause stands, and a later order can only bring the KILL nearer.
+    fn obey(&mut self, order: Order, now: Moment) {
+        let kill_at = order.kill_at.unwrap_or(now.mono + self.policy.grace.0);
+        let ending = self.ending.get_or_insert(Ending { cause: None, kill_at, main_first: true, killed: false });
+        ending.cause.get_or_insert(order.cause);
+        ending.kill_at = ending.kill_at.min(kill_at);
+        ending.main_first &= order.main_first;
+        ending.killed |= ending.kill_at <= now.mono;
+        // A shutdown neither brings back what someone stopped nor forgets a restart that someone asked for.
+        if order.then != Then::Return || self.then == Then::Policy {
+            self.then = order.then;
+        }
+    }
+
+    fn give_up(&mut self, cause: Cause, now: Moment) {
+        self.obey(Order { then: Then::Policy, ..Order::new(cause) }, now);
+    }
+
+    fn tick(&mut self, now: Moment, effects: &mut Vec<Effect>) {
+        if let Main::Ended { settle_by, .. } = &mut self.main {
+            settle_by.take_if(|by| *by <= now.mono);
+        }
+        let ran_out = |dog: &Option<Watchdog>| {
+            self.main == Main::Alive && dog.as_ref().is_some_and(|dog| dog.has_run_out(now.mono))
+        };
+        let (silent, idle) = (ran_out(&self.pulse), ran_out(&self.idle));
+        if let Some(ending) = &mut self.ending {
+            ending.killed |= ending.kill_at <= now.mono;
+        } else if self.timeout_at().is_some_and(|at| at <= now.mono) {
+            self.give_up(Cause::Timeout, now);
+        } else if silent {
+            self.health = Some(Health::Unhealthy);
+            self.give_up(Cause::Unhealthy, now);
+        } else if idle && !self.asked_for_output {
+            self.asked_for_output = true;
+            effects.push(Effect::AskOutput);
+        }
+    }
+
+    /// Once the main process is gone, the rest goes too; with `keep`, only once none of it is the run's own.
+    fn end_leftovers(&mut self, now: Moment) {
+        let lingers = self.policy.leftovers == Leftovers::Keep && self.rest != Rest::Nothing;
+        if self.main_has_ended() && !self.is_settling() && !lingers && self.ending.is_none() {
+            let kill_at = now.mono + self.policy.grace.0;
+            self.ending = Some(Ending { cause: None, kill_at, main_first: false, killed: false });
+        }
+    }
+
+    fn derive_state(&self) -> State {
+        let gone = self.main_has_ended() && !self.awaits_status() && self.rest == Rest::Nothing && !self.subagents;
+        if gone || self.rebooted {
+            return self.result().0;
+        }
+        match (&self.main, self.ending) {
+            (_, Some(_)) => State::Stopping,
+            (Main::Unborn, None) => State::Starting,
+            (Main::Ended { .. }, None) if self.is_settling() => self.state,
+            (_, None) if self.frozen => State::Paused,
+            (Main::Alive, None) => State::Running,
+            (Main::Ended { .. } | Main::Failed(_), None) => State::Lingering,
+        }
+    }
+
+    fn result(&self) -> (State, Cause) {
+        match &self.main {
+            _ if self.rebooted => (State::Lost, Cause::Reboot),
+            Main::Failed(_) => (State::Error, Cause::Launch),
+            Main::Ended { stopped: Some(cause), .. } => (State::Stopped, *cause),
+            Main::Ended { status: Status::Known(exit), .. } => match *exit {
+                Exit::Code(0) => (State::Exited, Cause::ExitCode),
+                Exit::Code(_) => (State::Crashed, Cause::ExitCode),
+                Exit::Signal(Signal::KILL) if self.oom_took_main => (State::Crashed, Cause::Oom),
+                Exit::Signal(_) => (State::Crashed, Cause::Signal),
+            },
+            Main::Ended { .. } | Main::Unborn | Main::Alive => (State::Lost, Cause::StatusUnavailable),
+        }
+    }
+
+    fn halt_clocks(&mut self, now: Moment) {
+        for (dog, halted) in [(&mut self.idle, self.frozen || self.waiting), (&mut self.pulse, self.frozen)] {
+            dog.iter_mut().for_each(|dog| dog.set_halted(halted, now.mono));
+        }
+    }
+
+    /// All that the ending calls for now. Each of these effects can be repeated without harm.
+    fn pursue_ending(&self) -> Vec<Effect> {
+        match self.ending {
+            None => Vec::new(),
+            Some(ending) if ending.killed => self.cascade().into_iter().chain([Effect::Kill]).collect(),
+            // Until the exec there is nothing that could handle a TERM.
+            Some(_) if self.main == Main::Unborn => self.cascade().into_iter().collect(),
+            Some(ending) if ending.main_first && self.main == Main::Alive => vec![Effect::TermMain],
+            Some(_) => self.cascade().into_iter().chain([Effect::TermAll]).collect(),
+        }
+    }
+
+    /// A stop takes the whole subtree within its own grace. A run's own end spares background subagents.
+    fn cascade(&self) -> Option<Effect> {
+        let ending = self.ending.filter(|_| !self.rebooted)?;
+        let order = match ending.cause {
+            Some(Cause::Shutdown) => Order::new(Cause::Shutdown),
+            Some(_) => Order { kill_at: Some(ending.kill_at), ..Order::new(Cause::ParentEnded) },
+            None => Order::new(Cause::ParentEnded),
+        };
+        Some(Effect::StopSubagents { order, background_too: ending.cause.is_some() })
+    }
+
+    fn plan_replacement(&mut self, now: Moment) {
+        let at_once = Some(Replacement { at: now, streak: 0, due: false });
+        self.replacement = match (self.then, self.policy.restart) {
+            (Then::Again, _) => at_once,
+            (Then::Stay, _) | (_, Restart::Never) => None,
+            (Then::Return, _) => at_once,
+            (Then::Policy, _) if self.rebooted => at_once,
+            (Then::Policy, Restart::OnFailure) if self.state == State::Exited => None,
+            (Then::Policy, Restart::OnFailure | Restart::Always) => {
+                let next = self.policy.backoff.after(self.last_end.mono.since(self.started.mono));
+                next.map(|(delay, streak)| Replacement { at: self.last_end + delay, streak, due: false })
+            }
+        };
+    }
+
+    /// Nothing about an ended run changes but its replacement.
+    fn learn_after_end(&mut self, observation: Observation, now: Moment, effects: &mut Vec<Effect>) {
+        let Some(replacement) = &mut self.replacement else {
+            return;
+        };
+        match observation {
+            Observation::Stop(Order { then: Then::Stay, .. }) => {
+                self.replacement = None;
+                effects.push(Effect::Announce(News::RestartCancelled));
+            }
+            Observation::Rebooted => replacement.at = now,
+            Observation::Tick | Observation::Recovered if replacement.at.mono <= now.mono => {
+                replacement.due = true;
+                effects.push(Effect::Replace);
+            }
+            _ => {}
+        }
+    }
+
+    /// When [`Observation::Tick`] is next needed.
+    pub fn deadline(&self) -> Option<Mono> {
+        if !self.state.is_live() {
+            return self.replacement.filter(|replacement| !replacement.due).map(|replacement| replacement.at.mono);
+        }
+        let watched = |dog: &Option<Watchdog>| dog.as_ref().filter(|_| self.is_undisturbed())?.deadline();
+        let settle_by = if let Main::Ended { settle_by, .. } = self.main { settle_by } else { None };
+        let end = match self.ending {
+            Some(ending) => (!ending.killed).then_some(ending.kill_at),
+            None => self.timeout_at(),
+        };
+        [settle_by, end, watched(&self.pulse), watched(&self.idle).filter(|_| !self.asked_for_output)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn timeout_at(&self) -> Option<Mono> {
+        self.policy.timeout.map(|timeout| self.started.mono + timeout.0)
+    }
+
+    fn is_undisturbed(&self) -> bool {
+        self.main == Main::Alive && self.ending.is_none()
+    }
+
+    /// Whether the main process is dead and the state is yet to show it.
+    pub fn is_settling(&self) -> bool {
+        matches!(self.main, Main::Ended { settle_by: Some(_), .. })
+            && self.state.is_live()
+            && (self.awaits_status() || self.rest == Rest::Settling)
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        (!self.state.is_live()).then(|| self.result().1)
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        (!self.state.is_live()).then(|| self.last_end.wall.max(self.started.wall))
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        if let Main::Ended { status: Status::Known(exit), .. } = self.main { Some(exit) } else { None }
+    }
+
+    pub fn failure(&self) -> Option<&LaunchFailure> {
+        if let Main::Failed(failure) = &self.main { Some(failure) } else { None }
+    }
+
+    pub fn is_unborn(&self) -> bool {
+        self.main == Main::Unborn && self.state.is_live()
+    }
+
+    pub fn main_has_ended(&self) -> bool {
+        matches!(self.main, Main::Ended { .. } | Main::Failed(_)) || self.rebooted
+    }
+
+    pub fn awaits_status(&self) -> bool {
+        matches!(self.main, Main::Ended { status: Status::Awaited, .. })
+    }
+
+    /// When the run's processes get, or got, KILL.
+    pub fn kill_at(&self) -> Option<Mono> {
+        self.ending.map(|ending| ending.kill_at)
+    }
+
+    pub fn oom_kills(&self) -> u64 {
+        self.oom_kills
+    }
+
+    pub fn health(&self) -> Option<Health> {
+        self.health
+    }
+
+    pub fn replacement(&self) -> Option<Replacement> {
+        self.replacement
+    }
+
+    /// The same life once its agent has a newer run.
+    pub fn replaced(&self) -> Self {
+        Self { replacement: None, ..self.clone() }
+    }
+}

@@ -1,0 +1,73 @@
+//! The table of events, and of the epochs that wrote them.
+
+use rusqlite::params;
+
+use super::{Store, json};
+use crate::api::{Event, Result};
+use crate::lifecycle::Time;
+
+/// An event as JSON on one line, ready to send.
+#[derive(Debug)]
+pub struct StoredEvent {
+    pub seq: u64,
+    pub epoch: String,
+    pub json: String,
+}
+
+impl Store {
+    pub fn insert_event(&self, event: &Event) -> Result<StoredEvent> {
+        let stored = StoredEvent { seq: event.seq, epoch: event.epoch.clone(), json: json(event)? };
+        self.execute(
+            "INSERT INTO events VALUES (?, ?, ?, ?)",
+            params![stored.seq, stored.epoch, event.time.as_micros(), stored.json],
+        )?;
+        Ok(stored)
+    }
+
+    /// The last event that was pruned and the last that was written, or 0.
+    pub fn event_range(&self) -> Result<(u64, u64)> {
+        let sql = "SELECT coalesce((SELECT min(seq) - 1 FROM events), 0), coalesce((SELECT max(seq) FROM events), 0)";
+        Ok(self.one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default())
+    }
+
+    /// The events after `seq`, until they add up to `bytes`.
+    pub fn events_after(&self, seq: u64, bytes: usize) -> Result<Vec<StoredEvent>> {
+        let mut statement = self.0.prepare_cached("SELECT seq, epoch, event FROM events WHERE seq > ? ORDER BY seq")?;
+        let mut rows = statement.query([seq])?;
+        let (mut events, mut total) = (Vec::new(), 0);
+        while let Some(row) = rows.next()?.filter(|_| total < bytes) {
+            let event = StoredEvent { seq: row.get(0)?, epoch: row.get(1)?, json: row.get(2)? };
+            total += event.json.len();
+            events.push(event);
+        }
+        Ok(events)
+    }
+
+    pub fn insert_epoch(&self, epoch: &str, first_seq: u64) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO epochs VALUES (?, ?)", params![first_seq, epoch]).map(drop)
+    }
+
+    /// The last event that a client can have seen during an earlier `epoch`. None if that is not in this history.
+    pub fn end_of_epoch(&self, epoch: &str) -> Result<Option<u64>> {
+        let sql = "SELECT coalesce((SELECT min(first_seq) - 1 FROM epochs WHERE first_seq > this.first_seq),
+                                   (SELECT max(seq) FROM events))
+                   FROM epochs AS this WHERE epoch = ?";
+        self.one(sql, [epoch], |row| row.get(0))
+    }
+
+    /// The first event that was recorded after `cutoff`.
+    pub fn first_event_after(&self, cutoff: Time) -> Result<Option<(u64, Time)>> {
+        let sql = "SELECT seq, time FROM events WHERE time > ? ORDER BY seq LIMIT 1";
+        self.one(sql, [cutoff.as_micros()], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
+    }
+
+    /// Deletes the events up to `seq`, and the epochs that no valid cursor can name.
+    pub fn delete_events_to(&self, seq: u64) -> Result<()> {
+        self.execute("DELETE FROM events WHERE seq <= ?", [seq])?;
+        self.execute(
+            "DELETE FROM epochs WHERE first_seq < (SELECT max(first_seq) FROM epochs WHERE first_seq <= ?)",
+            [seq],
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,111 @@
+//! A run as it is stored. Later versions must read this, so a field is only ever added, with a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Limits, Run, Text, Usage};
+use crate::lifecycle::{Exit, Life, RunId};
+use crate::linux::process::Identity;
+use crate::protocol::keeper::Streams;
+
+/// Who started a run's process, and who relays its streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The keeper, which also holds its streams.
+    Detached,
+    /// The keeper, for a client that relays its streams.
+    Foreground,
+    /// `vigil exec`, whose own streams it has.
+    InPlace,
+    /// Something other than vigil. It has no cgroup.
+    Tracked,
+}
+
+/// All that is known of a run. It holds no environment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub id: RunId,
+    pub name: String,
+    pub attempt: u32,
+    pub parent: Option<RunId>,
+    pub background: bool,
+    pub origin: Origin,
+    pub command: Vec<Text>,
+    pub cwd: Option<Text>,
+    pub labels: BTreeMap<String, String>,
+    pub cgroup: Option<Text>,
+    pub isolated: bool,
+    pub limits: Limits,
+    /// The boot in which its pids and monotonic times mean something.
+    pub boot: String,
+    pub main: Option<Identity>,
+    /// The process whose death stops it.
+    pub owner: Option<Identity>,
+    /// The client that relays its streams, or that is its parent.
+    pub client: Option<Identity>,
+    pub life: Life,
+    pub stop_reason: Option<String>,
+    pub usage: Usage,
+    pub tree_usage: Usage,
+    pub streams: Streams,
+    /// The newest claim on its input, or 0.
+    pub writer: u64,
+    /// It has ended, and a background subagent below it has not.
+    pub draining: bool,
+}
+
+impl Record {
+    /// Whether a daemon that starts has something to do about it.
+    pub fn is_open(&self) -> bool {
+        self.life.state().is_live() || self.draining || self.life.replacement().is_some()
+    }
+
+    /// What clients are told.
+    pub fn view(&self) -> Run {
+        let (life, failure) = (&self.life, self.life.failure());
+        let (exit_code, signal) = match life.exit() {
+            Some(Exit::Code(code)) => (Some(code), None),
+            Some(Exit::Signal(signal)) => (None, Some(signal)),
+            None => (None, None),
+        };
+        Run {
+            id: self.id,
+            name: self.name.clone(),
+            attempt: self.attempt,
+            parent: self.parent,
+            background: self.background,
+            state: life.state(),
+            cause: life.cause(),
+            exit_code,
+            signal,
+            error: failure.map(|failure| failure.message.clone()),
+            error_step: failure.map(|failure| failure.step.clone()),
+            errno: failure.and_then(|failure| failure.errno),
+            stop_reason: self.stop_reason.clone(),
+            pid: self.main.map(|main| main.pid),
+            cgroup: self.cgroup.clone(),
+            command: self.command.clone(),
+            cwd: self.cwd.clone(),
+            labels: self.labels.clone(),
+            started_at: life.started.wall,
+            ended_at: life.ended_at(),
+            restart: life.policy.restart,
+            next_restart_at: life.replacement().map(|replacement| replacement.at.wall),
+            archived: false,
+            tracked: self.origin == Origin::Tracked,
+            tty: self.streams.terminal.is_some(),
+            health: life.health(),
+            limits: self.limits,
+            oom_kills: life.oom_kills(),
+            usage: self.usage,
+            tree_usage: self.tree_usage,
+            input_bytes: self.streams.progress.input_bytes,
+            dropped_bytes: None,
+            unrecorded: false,
+            items: None,
+            processes: None,
+        }
+    }
+}
