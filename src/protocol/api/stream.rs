@@ -167,6 +167,9 @@ pub enum LogRecord {
     End,
 }
 
+/// The most bytes in one `send`.
+pub const SEND_BYTES: usize = 1 << 20;
+
 /// The body of `POST /v1/runs/{ref}/send`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
