@@ -107,6 +107,9 @@ pub struct LogsQuery {
     /// Begin with the last lines, this many of both streams together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u64>,
+    /// Begin with at most this many bytes of each stream, however long its lines are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail_bytes: Option<u64>,
     /// Leave out what was written before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,

@@ -1,0 +1,140 @@
+//! What `top` knows: runs and open items as events leave them, and the last samples of usage.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use crate::api::{Event, Item, ItemKind, Run, RunId, Usage};
+use crate::cli::tree;
+
+/// A run's use of resources, with its subagents.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    /// Of one core, between the last two samples.
+    pub cpu_percent: Option<f64>,
+    pub usage: Usage,
+    at: Instant,
+}
+
+/// A line of the tree.
+#[derive(Debug)]
+pub struct Row {
+    pub branch: String,
+    pub run: RunId,
+}
+
+#[derive(Debug, Default)]
+pub struct Board {
+    runs: HashMap<RunId, Run>,
+    /// Each agent's run that is shown.
+    latest: HashMap<String, RunId>,
+    /// Oldest first.
+    items: HashMap<RunId, Vec<Item>>,
+    loads: HashMap<RunId, Load>,
+    rows: Vec<Row>,
+    /// Whether runs have come or gone since the rows were made.
+    changed: bool,
+}
+
+impl Board {
+    pub fn new(runs: Vec<Run>, items: Vec<Item>) -> Self {
+        let mut board = Self::default();
+        runs.into_iter().for_each(|run| board.put_run(run));
+        items.into_iter().for_each(|item| board.put_item(item));
+        board
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        match (event.item, event.run) {
+            (Some(item), _) => self.put_item(item),
+            (None, Some(run)) if event.kind.starts_with("agent.") => self.remove(run.id),
+            (None, Some(run)) => self.put_run(run),
+            (None, None) => {}
+        }
+    }
+
+    /// Keeps what `vigil ps` lists: each agent's latest run, and a subagent only while it lives.
+    fn put_run(&mut self, run: Run) {
+        match self.by_name(&run.name).filter(|shown| shown.id != run.id) {
+            Some(shown) if shown.attempt > run.attempt => return,
+            Some(shown) => self.remove(shown.id),
+            None => {}
+        }
+        if run.archived || (run.parent.is_some() && !run.state.is_live()) {
+            return self.remove(run.id);
+        }
+        self.latest.insert(run.name.clone(), run.id);
+        self.changed |= self.runs.insert(run.id, run).is_none();
+    }
+
+    fn remove(&mut self, id: RunId) {
+        if let Some(run) = self.runs.remove(&id) {
+            self.latest.remove(&run.name);
+            self.changed = true;
+        }
+        self.items.remove(&id);
+        self.loads.remove(&id);
+    }
+
+    fn put_item(&mut self, item: Item) {
+        let run = item.run;
+        let open = self.items.entry(run).or_default();
+        match (open.iter().position(|known| known.id == item.id), item.state.is_open()) {
+            (Some(place), true) => open[place] = item,
+            (Some(place), false) => drop(open.remove(place)),
+            (None, true) => open.push(item),
+            (None, false) => {}
+        }
+        if open.is_empty() {
+            self.items.remove(&run);
+        }
+    }
+
+    pub fn sample(&mut self, run: RunId, usage: Usage, at: Instant) {
+        let cpu_percent = self.loads.get(&run).and_then(|last| {
+            let used = usage.cpu_usec?.checked_sub(last.usage.cpu_usec?)?;
+            Some(used as f64 * 100.0 / at.duration_since(last.at).as_micros().max(1) as f64)
+        });
+        if self.runs.contains_key(&run) {
+            self.loads.insert(run, Load { cpu_percent, usage, at });
+        }
+    }
+
+    /// Brings [`Self::rows`] up to date, once for any number of events.
+    pub fn arrange(&mut self) {
+        if std::mem::take(&mut self.changed) {
+            let mut runs: Vec<_> = self.runs.values().collect();
+            runs.sort_by_key(|run| (run.started_at, run.id));
+            let arranged = tree::arrange(&runs, |run| (run.id, run.parent));
+            self.rows = arranged.into_iter().map(|(branch, run)| Row { branch, run: run.id }).collect();
+        }
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values()
+    }
+
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id)
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Run> {
+        self.run(*self.latest.get(name)?)
+    }
+
+    /// None once the run has ended.
+    pub fn load(&self, run: &Run) -> Option<&Load> {
+        self.loads.get(&run.id).filter(|_| run.state.is_live())
+    }
+
+    pub fn items(&self, run: RunId) -> &[Item] {
+        self.items.get(&run).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn approvals(&self, run: RunId) -> impl Iterator<Item = &Item> {
+        self.items(run).iter().filter(|item| item.kind == ItemKind::Approval)
+    }
+}

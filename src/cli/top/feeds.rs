@@ -1,0 +1,154 @@
+//! The tasks that bring news to `top`, so that a slow answer never holds up a key.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use ratatui::text::Line;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use super::board::Board;
+use super::pane;
+use crate::api::{
+    CaptureQuery, Code, Error, Event, ItemFilter, LogRecord, LogsQuery, Result, RunFilter, RunId, TtySize, Usage,
+};
+use crate::client::Client;
+use crate::screen::Emulator;
+
+const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
+/// The pane changes at most this often.
+const PANE_PERIOD: Duration = Duration::from_millis(100);
+/// The pane begins with at most this much of a stream. When more comes at once, it skips ahead.
+const PANE_BYTES: u64 = 64 << 10;
+
+pub enum News {
+    Board(Board),
+    Event(Box<Event>),
+    Sample(RunId, Usage, Instant),
+    /// A round of samples is over. False means that the daemon did not answer.
+    Sampled(bool),
+    Pane(RunId, Vec<Line<'static>>),
+    /// How something that the user asked for turned out.
+    Outcome(String),
+    Fatal(Error),
+}
+
+#[derive(Clone)]
+pub struct Feeds {
+    pub client: Client,
+    pub news: mpsc::Sender<News>,
+}
+
+/// Whose output the pane shows, and in how much room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subject {
+    pub run: RunId,
+    pub tty: bool,
+    pub size: TtySize,
+}
+
+impl Feeds {
+    /// The receiver outlives every task that sends.
+    pub async fn tell(&self, news: News) {
+        self.news.send(news).await.ok();
+    }
+
+    pub async fn states(self) {
+        loop {
+            match self.follow_states().await {
+                Err(error) if error.code != Code::CursorExpired => return self.tell(News::Fatal(error)).await,
+                _ => {}
+            }
+        }
+    }
+
+    /// Items are listed after the cursor is taken, so the events from it on leave them right too.
+    async fn follow_states(&self) -> Result<()> {
+        let (runs, cursor) = self.client.snapshot(&RunFilter::default()).await?;
+        let items = self.client.items(&ItemFilter { open: true, ..ItemFilter::default() }).await?;
+        self.tell(News::Board(Board::new(runs, items))).await;
+        let mut events = self.client.follow(Some(cursor));
+        while let Some(event) = events.next().await? {
+            self.tell(News::Event(event.into())).await;
+        }
+        Ok(())
+    }
+
+    /// Samples only the runs that are on the screen.
+    pub async fn usage(self, mut shown: watch::Receiver<Vec<RunId>>) {
+        loop {
+            let (runs, mut answered) = (shown.borrow_and_update().clone(), true);
+            for id in runs {
+                match self.client.inspect(&id.to_string()).await {
+                    Ok(run) => {
+                        let usage = if run.tree_usage.cpu_usec.is_some() { run.tree_usage } else { run.usage };
+                        self.tell(News::Sample(id, usage, Instant::now())).await;
+                    }
+                    Err(error) if error.code == Code::DaemonUnreachable => {
+                        answered = false;
+                        break;
+                    }
+                    Err(_) => {}
+                }
+            }
+            self.tell(News::Sampled(answered)).await;
+            sleep(SAMPLE_PERIOD).await;
+        }
+    }
+
+    pub async fn output(self, subject: Subject) {
+        // A held arrow key passes over many runs, none of which is worth a connection.
+        sleep(PANE_PERIOD / 2).await;
+        loop {
+            match self.follow_output(subject).await {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(error) if error.code == Code::DaemonUnreachable => {}
+                Err(error) => return self.tell(News::Pane(subject.run, pane::remark(&error.message))).await,
+            }
+            sleep(SAMPLE_PERIOD).await;
+        }
+    }
+
+    /// True at the output's end, and false when it comes faster than is worth reading.
+    async fn follow_output(&self, subject: Subject) -> Result<bool> {
+        let tail = Some(if subject.tty { 0 } else { subject.size.rows.into() });
+        let query = LogsQuery { tail, tail_bytes: Some(PANE_BYTES), follow: true, ..LogsQuery::default() };
+        let mut logs = self.client.logs(&subject.run.to_string(), query);
+        let mut screen = pane::screen(subject.size);
+        loop {
+            let (mut next, mut read) = (Some(logs.next().await), 0);
+            let ended = loop {
+                match next.transpose()? {
+                    Some(Some(LogRecord::Output { data, .. })) => {
+                        read += data.as_bytes().len() as u64;
+                        pane::print(&mut screen, data.as_bytes());
+                    }
+                    Some(Some(_)) => {}
+                    Some(None) => break true,
+                    None => break false,
+                }
+                next = logs.next().now_or_never();
+            };
+            self.show(subject, &screen).await?;
+            if ended || read > 2 * PANE_BYTES {
+                return Ok(ended);
+            }
+            sleep(PANE_PERIOD).await;
+        }
+    }
+
+    /// A terminal's output means nothing without all that came before, so its screen is asked for.
+    async fn show(&self, subject: Subject, printed: &Emulator) -> Result<()> {
+        let lines = if subject.tty {
+            let capture = self.client.capture(&subject.run.to_string(), &CaptureQuery { formatted: true }).await?;
+            let mut unwrapped = pane::screen(TtySize { cols: TtySize::MAX, ..subject.size });
+            pane::print(&mut unwrapped, capture.text.as_bytes());
+            pane::lines(&unwrapped, subject.size)
+        } else {
+            pane::lines(printed, subject.size)
+        };
+        self.tell(News::Pane(subject.run, lines)).await;
+        Ok(())
+    }
+}
