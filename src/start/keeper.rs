@@ -110,21 +110,14 @@ fn discover(owner: &Owner) -> Result<PathBuf> {
 
 /// Starts a keeper. None means that systemd did, so that there is no connection to it yet.
 fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
-    if let Ok(unit) = std::env::var(KEEPER_UNIT) {
-        return Err(Code::DaemonUnreachable.error(format!(
-            "nothing runs in {unit}; run `systemctl reload-or-restart {unit}`, with --user for a user's"
-        )));
-    }
-    match place(home)? {
-        Place::Root(root) => start_below(home, &root, lock).map(Some),
-        Place::OldUnit(root) => {
+    match (place(home)?, std::env::var(KEEPER_UNIT)) {
+        (Place::OldUnit(root), _) => {
             drop(lock);
-            match Manager::running() {
-                Some(manager) => manager.rescue(&root).map(|()| None),
-                None => Err(root::no_access(&root)),
-            }
+            Manager::rescue(&root).map(|()| None)
         }
-        Place::NewUnit(manager) => {
+        (_, Ok(unit)) => Err(Code::DaemonUnreachable.error(format!("{unit} is not running; start it with systemctl"))),
+        (Place::Root(root), _) => start_below(home, &root, lock).map(Some),
+        (Place::NewUnit(manager), _) => {
             drop(lock);
             let Err(refusal) = manager.start_transient(home) else { return Ok(None) };
             // A manager older than 250 lacks `ExitType=`, and one that a container merely sees is out of reach.
@@ -135,9 +128,6 @@ fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
 }
 
 fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
-    if !root::can_enter(root) {
-        return Err(root::no_access(root));
-    }
     let owner = Owner::of(home.dir());
     owner.claim(root)?;
     let seat = Seat::take(home, lock)?;

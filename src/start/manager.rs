@@ -15,7 +15,7 @@ use crate::linux::cgroup::root::Owner;
 use crate::linux::systemd;
 
 /// The settings that a transient unit shares with `vigil-keeper.service`, which says why each is there.
-const KEEPER_SETTINGS: [&str; 7] = [
+pub const KEEPER_SETTINGS: [&str; 7] = [
     "Type=notify",
     "Delegate=yes",
     "ExitType=cgroup",
@@ -88,9 +88,21 @@ impl Manager {
     }
 
     /// Has a new stub started in the unit whose cgroup is `root`.
-    pub(super) fn rescue(self, root: &Path) -> Result<()> {
-        output_of(self.command("systemctl").arg("reload").args(root.file_name())).map(drop)
+    pub(super) fn rescue(root: &Path) -> Result<()> {
+        let unit = root.file_name().unwrap_or_default().to_string_lossy();
+        let manager = if is_users(root) { Self::User } else { Self::System };
+        manager.systemctl(&["--no-ask-password", "reload", &unit]).map(drop).map_err(|error| {
+            let command = if is_users(root) { "systemctl --user" } else { "sudo systemctl" };
+            Code::DaemonUnreachable
+                .error(format!("{unit} has agents but no keeper ({error}); run `{command} reload {unit}`"))
+        })
     }
+}
+
+/// Whether `cgroup` is below this user's manager.
+fn is_users(cgroup: &Path) -> bool {
+    let manager = format!("user@{}.service", geteuid());
+    cgroup.iter().any(|part| part == manager.as_str())
 }
 
 /// Runs `command`, and fails with its own complaint.
@@ -134,8 +146,7 @@ pub fn lingering_advice() -> Option<String> {
 
 /// A warning for a run in `cgroup`, if a logout would end it.
 pub fn logout_warning(cgroup: &Path) -> Option<String> {
-    let manager = format!("user@{}.service", geteuid());
-    cgroup.iter().any(|part| part == manager.as_str()).then(lingering_advice).flatten()
+    is_users(cgroup).then(lingering_advice).flatten()
 }
 
 #[cfg(test)]

@@ -38,6 +38,7 @@ pub fn daemon_from_keeper(home: &Home) -> Result<()> {
             // Another daemon, such as one in the foreground, may have won.
             Ok(Some(_)) if socket::connect(&home.socket()).is_ok() => return Ok(()),
             Ok(Some(reason)) => {
+                clear_failed_start(home);
                 let reason = reason.trim().trim_start_matches("vigil: ");
                 return Err(Code::DaemonUnreachable.error(format!("the daemon cannot start: {reason}")));
             }
@@ -48,6 +49,18 @@ pub fn daemon_from_keeper(home: &Home) -> Result<()> {
         "the keeper keeps exiting as it starts; see {} or `journalctl -t vigil`",
         diagnostics::file(home).display()
     )))
+}
+
+/// A keeper that never had a daemon leaves now, and cannot remove the cgroup that it is in.
+fn clear_failed_start(home: &Home) {
+    let Some(root) = Owner::of(home.dir()).current().filter(|root| !root::has_agents(root)) else { return };
+    for delay in backoff(Duration::from_millis(300)) {
+        if !root::is_populated(&root) {
+            remove_cgroups(home, &root).ok();
+            return;
+        }
+        std::thread::sleep(delay);
+    }
 }
 
 /// Gives the reason if the daemon could not start.

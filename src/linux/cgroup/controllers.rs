@@ -37,7 +37,16 @@ pub struct Controllers {
 impl Controllers {
     /// The controllers that `dir` could give to the cgroups below it.
     pub fn offered(dir: &Path) -> io::Result<Self> {
-        let listed = fs::read_to_string(dir.join("cgroup.controllers"))?;
+        Self::listed_in(&dir.join("cgroup.controllers"))
+    }
+
+    /// The same for a `dir` that may not exist yet. A new cgroup passes nothing down.
+    pub fn expected(dir: &Path) -> io::Result<Self> {
+        Self::offered(dir).or_else(|_| Self::listed_in(&dir.with_file_name("cgroup.subtree_control")))
+    }
+
+    fn listed_in(file: &Path) -> io::Result<Self> {
+        let listed = fs::read_to_string(file)?;
         let has = |name| listed.split_whitespace().any(|found| found == name);
         Ok(Self { memory: has("memory"), cpu: has("cpu"), pids: has("pids") })
     }

@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -54,6 +54,20 @@ pub fn can_enter(root: &Path) -> bool {
     }
 }
 
+/// Whether `clone3` gets past the seccomp filter, so that a process can be born in its cgroup.
+pub fn can_clone_into() -> bool {
+    // SAFETY: the kernel refuses arguments of size 0 before it reads them or makes a process.
+    unsafe { libc::syscall(libc::SYS_clone3, std::ptr::null::<u8>(), 0) };
+    nix::Error::last() == nix::Error::EINVAL
+}
+
+pub fn find_mount() -> Result<Mount> {
+    Mount::find().map_err(|error| {
+        let remedy = "run `sudo mkdir -p /run/cgroup2 && sudo mount -t cgroup2 none /run/cgroup2`";
+        Code::Unsupported.error(format!("vigil needs cgroup v2: {error}; {remedy}"))
+    })
+}
+
 /// `VIGIL_CGROUP_ROOT`, which need not exist yet.
 pub fn given() -> Result<Option<PathBuf>> {
     let Some(dir) = env::var_os("VIGIL_CGROUP_ROOT").filter(|dir| !dir.is_empty()).map(PathBuf::from) else {
@@ -101,11 +115,7 @@ impl Owner {
 
     /// A place for a new root, in the highest cgroup above this process that it may write to.
     pub fn discover(&self) -> Result<PathBuf> {
-        let mount = Mount::find().map_err(|error| {
-            Code::Unsupported.error(format!(
-                "vigil needs cgroup v2: {error}; run `sudo mkdir -p /run/cgroup2 && sudo mount -t cgroup2 none /run/cgroup2`"
-            ))
-        })?;
+        let mount = find_mount()?;
         let is_root = |dir: &Path| label::home_of(dir).is_ok_and(|home| home.is_some());
         let is_taken = |dir: &Path| is_root(dir) || dir.ends_with(AGENTS) && dir.parent().is_some_and(is_root);
         let above = mount.own_dir.ancestors().take_while(|dir| dir.starts_with(&mount.point));
@@ -113,33 +123,37 @@ impl Owner {
         parent.map(|dir| dir.join(format!("vigil-{}", self.tag()))).ok_or_else(|| no_access(&mount.point))
     }
 
-    /// Makes `root` if it is missing, and labels it as this home's.
-    pub fn claim(&self, root: &Path) -> Result<()> {
+    /// Says why this process could not start a keeper for this home in `root`, and changes nothing.
+    pub fn check(&self, root: &Path) -> Result<()> {
         if group::runs_in(root).next().is_some() && root.ancestors().skip(1).any(|dir| self.owns(dir)) {
             return Err(Code::Invalid.error(format!(
                 "the cgroup root {} is inside one of this home's own runs; choose one outside",
                 root.display()
             )));
         }
-        let failed = |error: io::Error| match error.kind() {
-            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => no_access(root),
-            _ => Code::Unsupported.error(format!("cannot claim the cgroup {}: {error}", root.display())),
-        };
+        // A home that was deleted, and has left no process, has no claim any more.
+        let has_claim = |home: &PathBuf| *home != self.0 && (home.try_exists().unwrap_or(true) || is_populated(root));
+        if let Some(other) = label::home_of(root).ok().flatten().filter(has_claim) {
+            return Err(Code::Invalid.error(format!(
+                "the cgroup {} belongs to the home {}; give each home its own VIGIL_CGROUP_ROOT",
+                root.display(),
+                other.display()
+            )));
+        }
+        let usable = root.ancestors().find(|dir| dir.exists()).is_some_and(is_writable) && can_enter(root);
+        usable.then_some(()).ok_or_else(|| no_access(root))
+    }
+
+    /// Makes `root` if it is missing, and labels it as this home's.
+    pub fn claim(&self, root: &Path) -> Result<()> {
+        let failed = |error| Code::Unsupported.error(format!("cannot claim the cgroup {}: {error}", root.display()));
+        self.check(root)?;
         fs::create_dir_all(root).map_err(failed)?;
         // Each home has its own start lock, so two that race for one root meet only here.
         let lock = fs::File::open(root).map_err(failed)?;
         lock.lock().map_err(failed)?;
-        match label::home_of(root).map_err(failed)? {
-            Some(home) if home == self.0 => {}
-            Some(home) if home.try_exists().unwrap_or(true) || is_populated(root) => {
-                return Err(Code::Invalid.error(format!(
-                    "the cgroup {} belongs to the home {}; give each home its own VIGIL_CGROUP_ROOT",
-                    root.display(),
-                    home.display()
-                )));
-            }
-            _ => label::set_home(root, &self.0).map_err(failed)?,
-        }
+        self.check(root)?;
+        label::set_home(root, &self.0).map_err(failed)?;
         self.record(root);
         Ok(())
     }
@@ -171,7 +185,7 @@ pub fn no_access(dir: &Path) -> Error {
     let uid = nix::unistd::geteuid();
     let remedy = if eaccess(&point, AccessFlags::W_OK) == Err(nix::Error::EROFS) {
         format!(
-            "the cgroup mount is read-only; run `sudo mount -o remount,rw {}`, or start the container with a writable one",
+            "the cgroup mount is read-only, so run `sudo mount -o remount,rw {}`, or start the container with a writable one",
             quoted(&point)
         )
     } else {
@@ -183,5 +197,5 @@ pub fn no_access(dir: &Path) -> Error {
             quoted(&tree)
         )
     };
-    Code::Unsupported.error(format!("uid {uid} has no cgroup that it may use in {}: {remedy}", dir.display()))
+    Code::Unsupported.error(format!("uid {uid} has no cgroup that it may use in {}; {remedy}", dir.display()))
 }

@@ -1,0 +1,76 @@
+//! The home, what is in it, and the daemon.
+
+use std::os::unix::fs::MetadataExt;
+
+use nix::unistd::{AccessFlags, eaccess, geteuid};
+
+use super::{Check, Verdict};
+use crate::api::{Code, Result, Size, Status};
+use crate::config::Config;
+use crate::home::Home;
+use crate::store::Store;
+
+/// Less free space than this holds no more than a few runs' logs.
+const ROOM: Size = Size(64 << 20);
+
+pub fn checks(home: Option<&Home>, asked: &Result<Status>) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if let Some(home) = home {
+        checks.extend([directory(home), settings(home), database(home)]);
+    }
+    checks.push(daemon(asked, home.is_some()));
+    checks
+}
+
+fn directory(home: &Home) -> Check {
+    let (dir, elsewhere) = (home.dir(), "set VIGIL_HOME to a directory of your own");
+    let nearest = dir.ancestors().find(|above| above.exists()).unwrap_or(dir);
+    let is_anothers = dir.metadata().is_ok_and(|found| found.uid() != geteuid().as_raw());
+    if is_anothers || !nearest.is_dir() || eaccess(nearest, AccessFlags::W_OK).is_err() {
+        return Check::fail("home", format!("{} is not this user's to write", dir.display()), elsewhere);
+    }
+    match rustix::fs::statvfs(nearest).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        Ok(free) if free < ROOM.0 => {
+            let detail = format!("{} has less than {ROOM} free", dir.display());
+            Check::warn("home", detail, "free some space, for example with `vigil prune`")
+        }
+        _ => Check::ok("home", dir.display().to_string()),
+    }
+}
+
+fn settings(home: &Home) -> Check {
+    let file = home.config();
+    match Config::load(home) {
+        Ok(_) if file.exists() => Check::ok("config", file.display().to_string()),
+        Ok(_) => Check::ok("config", format!("the defaults, as there is no {}", file.display())),
+        Err(error) => Check::from_message("config", Verdict::Fail, &error.message),
+    }
+}
+
+fn database(home: &Home) -> Check {
+    match Store::check(&home.database()) {
+        Ok(()) if home.database().exists() => Check::ok("database", "intact"),
+        Ok(()) => Check::ok("database", "none yet"),
+        Err(error) => Check::from_message("database", Verdict::Fail, &error.message),
+    }
+}
+
+fn daemon(asked: &Result<Status>, can_start: bool) -> Check {
+    let status = match asked {
+        Ok(status) => status,
+        Err(error) if error.code == Code::DaemonUnreachable && can_start => return Check::ok("daemon", "not running"),
+        Err(error) => return Check::from_message("daemon", Verdict::Fail, &error.message),
+    };
+    match (&status.storage_error, &status.keeper_version) {
+        (Some(reason), _) => Check::from_message("daemon", Verdict::Fail, reason),
+        (None, None) => {
+            Check::fail("daemon", "it has no keeper", "see why in the home's vigil.log or `journalctl -t vigil`")
+        }
+        (None, Some(keeper)) if [keeper, &status.version] != [crate::VERSION; 2] => Check::warn(
+            "daemon",
+            format!("it is {} and its keeper {keeper}, but this binary is {}", status.version, crate::VERSION),
+            "run `vigil daemon upgrade`",
+        ),
+        (None, Some(_)) => Check::ok("daemon", format!("pid {}, live runs: {}", status.daemon_pid, status.live_runs)),
+    }
+}

@@ -1,8 +1,0 @@
-//! `vigil service`.
-
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub async fn run(_args: Args, _cx: &super::Context) -> super::Outcome {
-    Err(crate::api::Code::Unsupported.error("UNBUILT"))
-}
