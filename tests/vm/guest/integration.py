@@ -1,0 +1,19 @@
+"""The ordinary integration tests, as a user who is not root."""
+
+from pathlib import Path
+
+from machine import UNPACKED, Caller, start_manager
+
+PLACES = {"VIGIL_TEST_BINARY": str(UNPACKED / "vigil"), "VIGIL_TEST_SOURCE": "/test/source"}
+ALICE = Caller("alice", PLACES | {"VIGIL_TEST_PATIENCE": "240"})
+
+
+def binaries() -> list[Path]:
+    return sorted(Path("/test/tests").iterdir())
+
+
+def passes(test: Path) -> None:
+    start_manager(ALICE.user)
+    result = ALICE.attempt("systemd-run", "--user", "--scope", "--quiet", test, "--test-threads=2", seconds=3000)
+    assert result.returncode == 0, f"{result.stdout[-20000:]}{result.stderr[-4000:]}"
+    print(result.stdout.strip().splitlines()[-1])

@@ -1,0 +1,102 @@
+"""Runs inside the guest: every scenario in order, or those that the kernel's command line names."""
+
+import subprocess
+import sys
+import termios
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import clock
+import first_run
+import integration
+import limits
+import package
+import restarts
+import survival
+from machine import SERVICES, Service
+
+Ending = Literal["reboot", "power-cut"]
+Step = Callable[[], None] | Ending
+
+
+def for_each_service(*scenarios: Callable[[Service], None]) -> dict[str, list[Step]]:
+    return {f"{each.__name__}.{service.scope}": [partial(each, service)] for service in SERVICES for each in scenarios}
+
+
+def once(*scenarios: Callable[[], None]) -> dict[str, list[Step]]:
+    return {scenario.__name__: [scenario] for scenario in scenarios}
+
+
+# Those that need a host with nothing installed come first, and the removal of the package last.
+SCENARIOS: dict[str, list[Step]] = {
+    **once(
+        first_run.a_user_without_a_manager_is_told_how_to_get_one,
+        first_run.without_systemd_the_command_in_the_refusal_delegates_a_tree,
+        first_run.the_first_run_from_an_ssh_login_just_works,
+        first_run.the_first_run_of_root_gets_a_unit_that_goes_with_it,
+        first_run.install_and_uninstall_work_for_a_user_from_an_awkward_path,
+        first_run.install_and_uninstall_work_for_the_system,
+        package.the_package_has_clean_units_a_manual_and_completions,
+        package.only_those_named_may_connect_and_never_run_as_root,
+    ),
+    **for_each_service(
+        survival.agents_outlive_whatever_happens_to_vigil,
+        survival.the_journal_has_structured_fields_and_doctor_is_content,
+        limits.a_memory_limit_ends_only_the_agent_that_passes_it,
+        limits.an_oom_kill_is_found_after_the_daemon_was_down,
+        limits.the_total_and_the_defaults_hold_and_spare_vigil,
+        limits.pid_and_cpu_limits_hold_for_subagents_too,
+        limits.the_log_cap_holds_with_the_daemon_down,
+    ),
+    **once(clock.a_step_of_the_wall_clock_moves_no_deadline, survival.agents_outlive_a_package_upgrade),
+    "reboot": [restarts.before_reboot, "reboot", restarts.after_reboot],
+    "power_cut": [restarts.before_power_cut, "power-cut", restarts.after_power_cut],
+    **once(package.purging_the_package_stops_its_agents_and_leaves_nothing),
+}
+
+
+def selected(starts: tuple[str, ...]) -> list[tuple[str, Step]]:
+    if starts == ("integration",):
+        return [(f"integration:{test.name}", partial(integration.passes, test)) for test in integration.binaries()]
+    unknown = [start for start in starts if not any(name.startswith(start) for name in SCENARIOS)]
+    assert not unknown, f"no scenario starts with {unknown}; there are {list(SCENARIOS)}"
+    return [(name, step) for name, steps in SCENARIOS.items() if name.startswith(starts) for step in steps]
+
+
+def passes(name: str, step: Callable[[], None]) -> bool:
+    started, since = time.monotonic(), f"@{int(time.time())}"
+    try:
+        step()
+    except Exception:  # noqa: BLE001 - any failure is this scenario's, and the next one still runs
+        print(f"FAILED {name}\n{traceback.format_exc()}")
+        subprocess.run(["journalctl", "--no-pager", "--no-hostname", "--since", since, "--lines=40"], check=False)
+        return False
+    print(f"ok {name} ({time.monotonic() - started:.0f} s)")
+    return True
+
+
+def tell_host(word: str, step: int, failures: int) -> None:
+    termios.tcdrain(sys.stdout)
+    Path("/dev/ttyS2").write_text(f"{word} {step} {failures}\n")
+
+
+def main() -> None:
+    options = dict(word.partition("=")[::2] for word in Path("/proc/cmdline").read_text().split())
+    steps, failures = selected(tuple(options["vm.scenarios"].split(","))), 0
+    for number in range(int(options["vm.step"]), len(steps)):
+        name, step = steps[number]
+        if isinstance(step, str):
+            tell_host(step, number + 1, failures)
+            if step == "reboot":
+                subprocess.run(["systemctl", "reboot"], check=False)
+            return
+        failures += not passes(name, step)
+    tell_host("done", len(steps), failures)
+
+
+if __name__ == "__main__":
+    main()
