@@ -1,0 +1,61 @@
+//! The measurements. Each can be run alone.
+
+mod correctness;
+mod exit;
+mod footprint;
+mod launch;
+mod output;
+mod scale;
+mod upgrade;
+
+use anyhow::Result;
+
+pub use correctness::TRIALS;
+
+use crate::results::Results;
+use crate::rig::Rig;
+
+#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Row {
+    /// From a kill until a client knows, beside the floor and the peers
+    Exit,
+    /// The same for a loop that looks once a second
+    Polling,
+    /// The same for the last descendant, which only the cgroup shows
+    Descendant,
+    /// Many runs killed at once
+    Mass,
+    /// A launch over HTTP
+    Launch,
+    /// `vigil exec`, `probe` and `run`
+    Commands,
+    /// Output through the keeper
+    Output,
+    /// Memory and idle wake-ups, beside the peers
+    Footprint,
+    /// Memory and daemon restart as live runs grow, then an upgrade
+    Scale,
+    /// Memory over many launches, then exit and restart on that history
+    History,
+    /// What each supervisor gets right
+    Correctness,
+}
+
+impl Row {
+    pub fn measure(self, rig: &Rig, results: &mut Results) -> Result<()> {
+        match self {
+            Self::Exit => exit::single(rig, results),
+            Self::Polling => exit::polling(rig, results),
+            Self::Descendant => exit::descendant(rig, results),
+            Self::Mass => exit::mass(rig, results),
+            Self::Launch => launch::over_http(rig, results),
+            Self::Commands => launch::commands(rig, results),
+            Self::Output => output::measure(rig, results),
+            Self::Footprint => footprint::measure(rig, results),
+            Self::Scale => scale::fresh(rig, results),
+            Self::History => scale::with_history(rig, results),
+            Self::Correctness => correctness::measure(rig, results),
+        }
+    }
+}
