@@ -1,7 +1,5 @@
 //! `vigil probe`.
 
-use std::io::{self, Write};
-
 use serde::Serialize;
 
 use crate::api::Code;
@@ -12,7 +10,9 @@ use crate::linux::probe::{Answer, Finding, Token, TokenError};
 /// Prints `alive`, `exited` or `unknown`, and exits 0, 3 or 4. Only `exited` is proof that the
 /// process is gone. Needs no daemon.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  vigil probe \"$token\"\n  if [ $? = 3 ]; then rm agent.lock; fi")]
+#[command(after_help = "Examples:
+  vigil probe \"$token\"
+  if [ $? = 3 ]; then rm agent.lock; fi")]
 pub struct Args {
     /// What `vigil identify` printed
     token: String,
@@ -29,21 +29,16 @@ struct Report<'a> {
     pid: u32,
 }
 
-pub async fn run(args: Args, cx: &super::Context) -> super::Outcome {
+pub fn run(args: Args, cx: &super::Context) -> super::Outcome {
     let token: Token = args.token.parse().map_err(|error| match error {
         TokenError::Newer(_) => Code::Unsupported.error(error.to_string()),
         TokenError::Malformed => Code::Invalid.error(error.to_string()),
     })?;
     let finding = token.probe(args.same_host);
     let report = Report { state: finding.answer(), reason: (&finding).into(), detail: doubt(&finding), pid: token.pid };
-    // The exit status carries the answer too, so a closed output must not change it.
-    if cx.json {
-        let _ = writeln!(io::stdout(), "{}", serde_json::json!(report));
-    } else {
-        let _ = writeln!(io::stdout(), "{}", report.state);
-        if let Some(detail) = report.detail {
-            let _ = writeln!(io::stderr(), "vigil: {detail}");
-        }
+    cx.print(&report, || report.state)?;
+    if let Some(detail) = report.detail.filter(|_| !cx.json) {
+        super::output::note(detail);
     }
     Ok(match report.state {
         Answer::Alive => 0,
