@@ -44,6 +44,13 @@ fn moment(given: &str) -> Result<Time, String> {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
+    tokio::select! {
+        outcome = copy(args, cx) => outcome,
+        () = output::abandoned(io::stdout()) => Ok(status::SUCCESS),
+    }
+}
+
+async fn copy(args: Args, cx: &Context) -> Outcome {
     let client = cx.client()?;
     let query = LogsQuery { tail: args.tail, since: args.since, follow: args.follow, ..LogsQuery::default() };
     let takes = !args.peek && args.tail.is_none() && args.since.is_none();

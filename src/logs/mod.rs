@@ -7,6 +7,7 @@
 //!
 //! Offsets count dropped bytes too, so whatever no segment covers is a known gap.
 
+mod merged;
 mod reader;
 mod segment;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod writer;
 
 use std::path::Path;
 
+pub use merged::Merged;
 pub use reader::{Chunk, Reader};
 pub use writer::{Flow, Writer};
 

@@ -84,17 +84,18 @@ impl Reader {
         Ok(0)
     }
 
-    /// The bytes just before `offset`; none at the start of the stream or after a gap.
+    /// The last bytes that are kept before `offset`.
     pub fn read_before(&mut self, offset: u64) -> io::Result<Option<Chunk>> {
         let start = match &self.open {
             Some(open) if open.start < offset && offset <= open.end()? => Some(open.start),
-            _ => self.segments()?.iter().find(|it| it.start < offset && offset <= it.end()).map(|it| it.start),
+            _ => self.segments()?.iter().rfind(|it| it.start < offset && it.len > 0).map(|it| it.start),
         };
         let Some(open) = start.map(|start| self.open(start)).transpose()?.flatten() else {
             return Ok(None);
         };
-        let from = offset.saturating_sub(READ_SIZE).max(open.start);
-        open.read(from, offset - from).map(Some)
+        let end = offset.min(open.end()?);
+        let from = end.saturating_sub(READ_SIZE).max(open.start);
+        open.read(from, end - from).map(Some)
     }
 
     fn segments(&self) -> io::Result<Vec<Segment>> {

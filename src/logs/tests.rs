@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::api::Stream::{Stderr, Stdout};
+use crate::api::{LogRecord, LogsQuery};
 use crate::linux::clock;
 use crate::protocol::keeper::Streams;
 
@@ -160,6 +161,31 @@ fn the_stored_format_is_raw_bytes_and_sixteen_byte_marks() {
     let read = [0, 9].map(|offset| reader.read_timed(offset).unwrap().unwrap());
     let read = read.map(|(time, chunk)| (time.as_micros(), chunk.offset, chunk.bytes));
     assert_eq!(read, [(1_000_000, 7, b"ab".into()), (2_000_000, 9, b"c".into())]);
+}
+
+fn merged(run: &Run, query: &LogsQuery) -> String {
+    let ends = [Stdout, Stderr].map(|stream| run.writer.len(stream));
+    let mut merged = Merged::begin(&run.dir(), query, ends).unwrap();
+    let shown = |record| match record {
+        LogRecord::Output { data, .. } => data.0.into_string().unwrap(),
+        LogRecord::Dropped { bytes, .. } => format!("<{bytes}>"),
+        other => panic!("{other:?}"),
+    };
+    std::iter::from_fn(|| merged.next(ends).unwrap()).map(shown).collect()
+}
+
+#[test]
+fn a_tail_counts_the_lines_of_both_streams_across_segments_and_gaps() {
+    let mut run = Run::new(16, false);
+    let output =
+        [(Stdout, "long gone\nnine\n\n"), (Stderr, "E1\n"), (Stdout, "ten\n"), (Stderr, "E2\n"), (Stdout, "end")];
+    for (stream, text) in output {
+        run.writer.append(stream, text.as_bytes());
+    }
+    let tail = |count| merged(&run, &LogsQuery { tail: Some(count), ..LogsQuery::default() });
+    assert_eq!([0, 1, 2, 5].map(tail), ["", "end", "E2\nend", "\nE1\nten\nE2\nend"]);
+    assert_eq!(tail(u64::MAX), "<8>e\nnine\n\nE1\nten\nE2\nend");
+    assert_eq!(merged(&run, &LogsQuery { tail: Some(9), tail_bytes: Some(2), ..LogsQuery::default() }), "2\nnd");
 }
 
 proptest! {

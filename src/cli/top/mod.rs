@@ -184,7 +184,8 @@ impl App {
     fn answer(&mut self, approval: String, allow: bool) {
         let (client, answer) = (self.feeds.client.clone(), Answer::default());
         self.ask(async move {
-            let item = if allow { client.allow(&approval, &answer).await } else { client.deny(&approval, &answer).await }?;
+            let item =
+                if allow { client.allow(&approval, &answer).await } else { client.deny(&approval, &answer).await }?;
             Ok(format!("{}: {}", item.state, item.title.unwrap_or(item.id)))
         });
     }
@@ -193,6 +194,7 @@ impl App {
     fn ask(&mut self, request: impl Future<Output = Result<String>> + Send + 'static) {
         while self.tasks.try_join_next().is_some() {}
         let feeds = self.feeds.clone();
-        self.tasks.spawn(async move { feeds.tell(News::Outcome(request.await.unwrap_or_else(|error| error.message))).await });
+        self.tasks
+            .spawn(async move { feeds.tell(News::Outcome(request.await.unwrap_or_else(|error| error.message))).await });
     }
 }

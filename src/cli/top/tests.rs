@@ -97,7 +97,8 @@ fn a_team_fits_in_80_by_24() {
 
 #[test]
 fn of_2000_runs_only_those_on_the_screen_are_drawn_and_sampled() {
-    let worker = |id: u64| run(id, &format!("worker-{id}"), json!({"parent": (id % 4 > 0).then_some(RunId(id / 4 * 4))}));
+    let worker =
+        |id: u64| run(id, &format!("worker-{id}"), json!({"parent": (id % 4 > 0).then_some(RunId(id / 4 * 4))}));
     let mut top = top_of((0..2000).map(worker).collect(), vec![item("i_1", 1502, json!({"title": "deploy"}))]);
     press(&mut top, "\t");
     assert_snapshot("2000-runs", &drawn(&mut top, 80, 24));
@@ -119,7 +120,11 @@ fn the_selection_follows_its_agent_through_a_restart_and_ended_subagents_leave()
     let mut top = a_team();
     press(&mut top, "\x1b[B\x1bOBj");
     top.board.apply(event("run.starting", Some(run(9, "flaky", json!({"attempt": 2}))), None));
-    top.board.apply(event("run.exited", Some(run(2, "fixer/tests", json!({"parent": RunId(1), "state": "exited"}))), None));
+    top.board.apply(event(
+        "run.exited",
+        Some(run(2, "fixer/tests", json!({"parent": RunId(1), "state": "exited"}))),
+        None,
+    ));
     assert_eq!(press(&mut top, "sns\x1b[200~y\x1b[201~y"), [Command::Stop(RunId(9))]);
     assert_eq!(top.board.rows().iter().map(|row| row.run.0).collect::<Vec<_>>(), [1, 4, 5, 9]);
 }

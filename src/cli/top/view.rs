@@ -75,7 +75,7 @@ fn table(top: &Top, width: u16, now: Time) -> Table<'static> {
     let shown = top.board.rows()[top.window.clone()].iter().zip(top.window.clone());
     let shown: Vec<_> = shown.filter_map(|(row, place)| Some((row, top.board.run(row.run)?, place))).collect();
     let longest = shown.iter().map(|(row, run, _)| row.branch.width() + run.name.len()).max().unwrap_or(0);
-    let name_width = longest.min(usize::from(width) / 3).max(4);
+    let name_width = longest.min(usize::from(width) / 4).max(4);
     let rows = shown.iter().map(|&(row, run, place)| {
         let line = Row::new(cells(&top.board, row, run, name_width, now));
         if place == top.place { line.reversed() } else { line }
