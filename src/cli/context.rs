@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::fmt::Display;
-use std::io::Write;
 
 use serde::Serialize;
 
@@ -11,13 +10,14 @@ use crate::api::{Code, Error, ErrorBody, Result};
 use crate::client::{Client, Host, Starter};
 
 #[derive(Debug, Default, clap::Args)]
-#[command(next_help_heading = "Global options", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 pub struct Context {
     /// Print JSON, and report a failure as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 900)]
     pub json: bool,
     /// Act on another machine: ssh://[user@]host[:port]
     #[arg(long, global = true, env = "VIGIL_HOST", hide_env_values = true, value_name = "URL", value_parser = machine)]
+    #[arg(display_order = 901)]
     host: Option<Machine>,
     #[arg(skip)]
     client: OnceCell<Client>,
@@ -69,8 +69,7 @@ impl Context {
             Ok(json) if self.json => json,
             _ => format!("vigil: {}", text::escape_lines(&error.message)),
         };
-        // There is nowhere left to report a failure of this write.
-        std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+        output::complain(line + "\n");
     }
 
     /// For a verb whose exit status is a run's own: reports vigil's own failure, and makes its status 125.

@@ -16,6 +16,7 @@ mod each;
 mod events;
 mod exec;
 mod heartbeat;
+mod help;
 mod history;
 mod hook;
 mod identify;
@@ -31,6 +32,7 @@ mod pause;
 mod probe;
 mod prune;
 mod ps;
+mod remote;
 mod restart;
 mod resume;
 mod rm;
@@ -51,17 +53,28 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::Context;
+use self::remote::Manner;
 pub use self::shell::main as shell_main;
 use crate::api::Code;
 
 /// What a verb ends with: an exit status, or a failure to report.
 type Outcome = crate::api::Result<u8>;
 
+const ABOUT: &str = "Run AI agents, each in a cgroup of its own, and know from the kernel what is alive";
+const EXAMPLES: &str = "Examples:
+  vigil run -- sh -c 'echo hi; exit 3'
+  vigil run -d --name fixer -- claude -p 'fix the build'
+  vigil logs -f fixer
+  vigil stop fixer
+
+The first command starts the daemon. `vigil help COMMAND` explains each one.";
+
 #[derive(Debug, Parser)]
-#[command(name = "vigil", version)]
+#[command(name = "vigil", version, about = ABOUT, long_about = None, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     context: Context,
@@ -130,14 +143,47 @@ fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { context: cx, verb } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return usage::report(&error).into(),
+    let parsed = command().try_get_matches().and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
+    let (Cli { context: mut cx, verb }, given) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return usage::report(error).into(),
     };
-    ExitCode::from(dispatch(verb, &cx).unwrap_or_else(|error| {
+    ExitCode::from(route(verb, &given, &mut cx).unwrap_or_else(|error| {
         cx.report(&error);
         status::FAILURE
     }))
+}
+
+/// Decides on which machine the verb runs. Most run here under `--host` too, and only their requests travel.
+fn route(verb: Verb, given: &ArgMatches, cx: &mut Context) -> Outcome {
+    let Some(host) = cx.host().cloned() else { return dispatch(verb, cx) };
+    let is_argument = given.value_source("host") == Some(ValueSource::CommandLine);
+    let manner = match (&verb, given.subcommand()) {
+        (Verb::Run(_), Some((_, run))) if !run.get_flag("detach") => Manner::Foreground,
+        (Verb::Daemon(_), Some((_, daemon))) if daemon.subcommand_name() == Some("run") => Manner::Foreground,
+        (Verb::Run(_) | Verb::Identify(_) | Verb::Daemon(_) | Verb::Service(_) | Verb::Doctor(_), _) => Manner::Answer,
+        (Verb::Probe(_), _) => Manner::Probe,
+        _ if !is_about_its_caller(&verb) => return dispatch(verb, cx),
+        _ if is_argument => {
+            return Err(Code::Invalid.error("this command is about the process that calls it, so it takes no --host"));
+        }
+        _ => {
+            cx.stay_local();
+            return dispatch(verb, cx);
+        }
+    };
+    block_on(remote::run(&host, manner, is_argument, cx))
+}
+
+fn is_about_its_caller(verb: &Verb) -> bool {
+    matches!(
+        verb,
+        Verb::Exec(_)
+            | Verb::Shell(_)
+            | Verb::Hook(_)
+            | Verb::Heartbeat(heartbeat::Args { reference: None })
+            | Verb::DialStdio(_)
+    )
 }
 
 fn dispatch(verb: Verb, cx: &Context) -> Outcome {

@@ -1,6 +1,6 @@
 //! Standard output, whose reader may leave at any time.
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -47,17 +47,25 @@ pub fn stream(to: impl AsFd, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 /// Returns when `pipe` has no reader left, so that a follower with nothing to say ends too. Never, for a file.
 pub async fn abandoned(pipe: impl AsFd) {
-    if let Ok(pipe) = reactor::register(pipe, Interest::ERROR)
-        && pipe.ready(Interest::ERROR).await.is_ok()
-    {
-        return;
+    if let Ok(pipe) = reactor::register(pipe, Interest::WRITABLE) {
+        while let Ok(mut woken) = pipe.writable().await {
+            if woken.ready().is_write_closed() {
+                return;
+            }
+            woken.clear_ready();
+        }
     }
     std::future::pending().await
 }
 
 /// Tells the user something that is no part of the answer, on standard error.
 pub fn note(message: impl std::fmt::Display) {
-    io::stderr().write_all(format!("vigil: {message}\n").as_bytes()).ok();
+    complain(format!("vigil: {message}\n"));
+}
+
+/// Writes to standard error, where a failure has nowhere to be reported.
+pub fn complain(bytes: impl AsRef<[u8]>) {
+    write_all(io::stderr(), bytes.as_ref()).ok();
 }
 
 /// Whether standard output takes colour.

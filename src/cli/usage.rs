@@ -2,11 +2,13 @@
 
 use std::env;
 
-use super::{Context, status};
+use super::{Context, help, status};
 use crate::api::Code;
 
 /// Prints what clap has to say, which may be the help, and gives the exit status.
-pub fn report(error: &clap::Error) -> u8 {
+pub fn report(error: clap::Error) -> u8 {
+    // The grouped page is made only now, so that no other command pays for it.
+    let error = help::grouped(super::command()).try_get_matches().err().unwrap_or(error);
     let wants_json = env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
     if error.use_stderr() && wants_json {
         let rendered = error.render().to_string();

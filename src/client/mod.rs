@@ -76,10 +76,13 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
+pub(crate) fn may_autostart() -> bool {
+    variable("VIGIL_NO_AUTOSTART").is_none_or(|value| value != "1")
+}
+
 impl Client {
     fn new(place: Place) -> Self {
-        let autostart = variable("VIGIL_NO_AUTOSTART").is_none_or(|value| value != "1");
-        Self { place, autostart, shared: Arc::default() }
+        Self { place, autostart: may_autostart(), shared: Arc::default() }
     }
 
     /// The daemon that the `vigil` command would use: by `VIGIL_HOST`, `VIGIL_SOCKET`, `VIGIL_HOME`, the run

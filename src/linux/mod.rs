@@ -3,6 +3,7 @@
 
 pub mod caller;
 pub mod cgroup;
+pub mod child;
 pub mod clock;
 pub mod isolate;
 pub mod pidfd;

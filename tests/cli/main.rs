@@ -1,0 +1,11 @@
+//! The command line as people and scripts meet it, and the library's client.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod answers;
+mod connections;
+mod items;
+mod library;
+mod tables;
+mod usage;
