@@ -1,7 +1,7 @@
 //! Requests about items and approvals.
 
 use super::{Client, Request, Retry, item_path, run_path};
-use crate::api::{Answer, EndItem, Item, ItemFilter, OpenItem, Result};
+use crate::api::{Answer, Code, EndItem, Item, ItemFilter, ItemState, OpenItem, Result};
 
 impl Client {
     /// Opens an item in a run. Only one that has a `key` is sent again when the connection breaks.
@@ -37,11 +37,27 @@ impl Client {
 
     /// Grants an approval.
     pub async fn allow(&self, id: &str, answer: &Answer) -> Result<Item> {
-        self.call(Request::post(item_path(id, "/allow")).json(answer)?.retry(Retry::Safe)).await
+        self.answer(id, "/allow", ItemState::Allowed, answer).await
     }
 
     /// Refuses an approval.
     pub async fn deny(&self, id: &str, answer: &Answer) -> Result<Item> {
-        self.call(Request::post(item_path(id, "/deny")).json(answer)?.retry(Retry::Safe)).await
+        self.answer(id, "/deny", ItemState::Denied, answer).await
+    }
+
+    /// Only the first answer is taken, so one that is sent again may be refused because of its own first try.
+    async fn answer(&self, id: &str, route: &str, state: ItemState, answer: &Answer) -> Result<Item> {
+        let request = || Request::post(item_path(id, route)).json(answer);
+        match self.call(request()?).await {
+            Err(error) if error.code == Code::DaemonUnreachable => {}
+            first => return first,
+        }
+        match self.call(request()?.retry(Retry::Safe)).await {
+            Err(refusal) if refusal.code == Code::ItemClosed => {
+                let item = self.item(id).await?;
+                if item.state == state && item.result == answer.result { Ok(item) } else { Err(refusal) }
+            }
+            second => second,
+        }
     }
 }

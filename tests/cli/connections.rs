@@ -90,7 +90,7 @@ fn losing_the_first_answer(v: &Vigil) -> std::path::PathBuf {
     std::fs::remove_file(&path).ok();
     let listener = UnixListener::bind(&path).unwrap();
     thread::spawn(move || {
-        for (number, client) in listener.incoming().flatten().enumerate().take(2) {
+        for (number, client) in listener.incoming().flatten().enumerate().take(3) {
             let daemon = UnixStream::connect(&socket).unwrap();
             thread::scope(|scope| {
                 scope.spawn(|| {
@@ -119,6 +119,9 @@ fn a_lost_answer_is_asked_for_again_only_where_that_cannot_act_twice() {
     let message = lossy(&["--json", "item", "start", "a", "--kind", "tool"]).refused("daemon_unreachable");
     assert!(message.contains("may have been carried out"));
     assert_eq!(v.json(&["item", "ls", "a"]).as_array().unwrap().len(), 1);
+
+    let approval = v.json(&["approval", "ask", "a"]);
+    assert_eq!(lossy(&["approval", "allow", approval.id()]).ok().out(), "allowed\n");
 
     lossy(&["stop", "a"]).ok();
     lossy(&["start", "a"]).ok();
