@@ -57,7 +57,7 @@ enum Action {
 
 pub fn run(args: Args, cx: &Context) -> Outcome {
     match args.action {
-        Action::Run => Err(Code::Unsupported.error("UNBUILT")),
+        Action::Run => crate::daemon::run(Home::find()?).map(|()| status::SUCCESS),
         Action::Start => {
             let client = cx.client()?;
             client.home().map(start::daemon).transpose()?;

@@ -1,1 +1,108 @@
-//! daemon
+//! The daemon: it owns the database, decides every state and answers the API. It may die at any time.
+
+mod api;
+mod caller;
+mod connection;
+mod engine;
+mod feed;
+mod metrics;
+mod server;
+mod shared;
+pub mod upgrade;
+mod validate;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::api::{Code, Error, Result};
+use crate::config::Config;
+use crate::home::Home;
+use crate::linux::{process, reexec, socket, systemd};
+use crate::protocol::keeper::Request;
+use caller::Gate;
+use engine::Engine;
+use shared::Daemon;
+
+/// What makes a process the home's daemon. An upgrade keeps both open, so no client is ever refused.
+pub struct Seat {
+    pub lock: File,
+    pub listener: UnixListener,
+}
+
+fn failed(what: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Code::Internal.error(format!("cannot {what}: {error}"))
+}
+
+/// 64 bits for an id, from the system's entropy by way of the standard hasher's keys.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+/// Runs the home's daemon until it is asked to stop.
+pub fn run(home: Home) -> Result<()> {
+    reexec::restore_name();
+    home.create()?;
+    let (lock, listener) = match upgrade::inherited() {
+        Some(Seat { lock, listener }) => (lock, Some(listener)),
+        None => {
+            let taken = || Code::AgentBusy.error(format!("a daemon is running already for {}", home.dir().display()));
+            (home.try_lock("daemon")?.ok_or_else(taken)?, None)
+        }
+    };
+    crate::diagnostics::init(&home);
+    process::raise_open_files().map_err(failed("raise the descriptor limit"))?;
+    let config = Config::load(&home)?;
+    let gate = Gate::new(&config.access)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("start the runtime"))?;
+    runtime.block_on(serve(home, config, gate, lock, listener))
+}
+
+async fn serve(home: Home, config: Config, gate: Gate, lock: File, listener: Option<UnixListener>) -> Result<()> {
+    // A signal that comes during recovery waits for the end of it.
+    let handle = |kind| signal(kind).map_err(failed("handle signals"));
+    let (mut term, mut interrupt, mut hangup) =
+        (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?, handle(SignalKind::hangup())?);
+    // A file size limit then fails a commit, as a full disk does, and does not kill the daemon.
+    let _too_large = handle(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let engine = Engine::recover(home.clone(), config)?;
+    let listener =
+        listener.map_or_else(|| socket::listen(&home.socket()), Ok).map_err(failed("listen on vigil.sock"))?;
+    let daemon = Arc::new(Daemon::new(engine, Seat { lock, listener }));
+    let server = server::start(&daemon, gate).map_err(failed("serve the API"))?;
+    let mut driver = tokio::spawn(daemon.clone().drive());
+    tokio::spawn(feed_watchdog());
+    daemon.now(|engine| engine.tell(&Request::Ready, &[]));
+    systemd::ready();
+    tracing::info!(version = crate::VERSION, "the daemon is ready");
+    loop {
+        tokio::select! {
+            _ = term.recv() => break,
+            _ = interrupt.recv() => break,
+            () = daemon.left() => break,
+            _ = hangup.recv() => upgrade::on_hangup(&daemon).await,
+            // Serving on without it would show dead runs as live. The keeper starts another daemon.
+            ended = &mut driver => return Err(Code::Internal.error(format!("the daemon stopped watching its runs: {ended:?}"))),
+        }
+    }
+    systemd::stopping();
+    daemon.leave();
+    server.finish().await;
+    daemon.now(Engine::depart);
+    tracing::info!("the daemon has stopped");
+    Ok(())
+}
+
+/// Only a unit with `WatchdogSec=` pays for this timer.
+async fn feed_watchdog() {
+    if let Some(period) = systemd::watchdog() {
+        loop {
+            systemd::pet_watchdog();
+            tokio::time::sleep(period).await;
+        }
+    }
+}

@@ -408,6 +408,10 @@ impl Life {
         self.ending.map(|ending| ending.kill_at)
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
     pub fn oom_kills(&self) -> u64 {
         self.oom_kills
     }

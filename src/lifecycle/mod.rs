@@ -13,7 +13,7 @@ mod time;
 mod units;
 mod watchdog;
 
-pub use id::{NAME_MAX, RunId, check_name};
+pub use id::{RunId, check_name};
 pub use item::{ItemKind, ItemState};
 pub use machine::Life;
 pub use observation::{Effect, News, Observation, Order, Rest, Status, Then};

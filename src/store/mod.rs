@@ -81,6 +81,19 @@ impl Store {
         read().map_err(in_file(path))
     }
 
+    /// As [`Self::check`], and reads every page for damage.
+    pub fn verify(path: &Path) -> Result<()> {
+        Self::check(path)?;
+        let read = || -> Result<()> {
+            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
+                "ok" => Ok(()),
+                damage => Err(Code::Internal.error(format!("the database is corrupt: {damage}"))),
+            }
+        };
+        if path.exists() { read().map_err(in_file(path)) } else { Ok(()) }
+    }
+
     /// Opens the database, making or migrating it as needed.
     pub fn open(path: &Path, durability: Durability) -> Result<Self> {
         Self::check(path)?;

@@ -50,13 +50,39 @@ pub struct Record {
     pub usage: Usage,
     pub tree_usage: Usage,
     pub streams: Streams,
-    /// The newest claim on its input, or 0.
-    pub writer: u64,
     /// It has ended, and a background subagent below it has not.
     pub draining: bool,
 }
 
 impl Record {
+    /// A first, top-level attempt of which nothing else is known yet.
+    pub fn new(id: RunId, name: String, origin: Origin, life: Life, boot: String) -> Self {
+        Self {
+            id,
+            name,
+            attempt: 1,
+            parent: None,
+            background: false,
+            origin,
+            command: Vec::new(),
+            cwd: None,
+            labels: BTreeMap::new(),
+            cgroup: None,
+            isolated: false,
+            limits: Limits::default(),
+            boot,
+            main: None,
+            owner: None,
+            client: None,
+            life,
+            stop_reason: None,
+            usage: Usage::default(),
+            tree_usage: Usage::default(),
+            streams: Streams::default(),
+            draining: false,
+        }
+    }
+
     /// Whether a daemon that starts has something to do about it.
     pub fn is_open(&self) -> bool {
         self.life.state().is_live() || self.draining || self.life.replacement().is_some()

@@ -135,6 +135,12 @@ impl Group {
         Ok(pids)
     }
 
+    /// Whether a process has moved into `<run>/` itself, where `cgroup.kill` would take the subagents with it.
+    pub fn has_strays(&self) -> bool {
+        let mut pids = Vec::new();
+        list(&self.0, &mut pids).is_err() || !pids.is_empty()
+    }
+
     /// Kills everything in `dir`, which must never get another process: some kernels kill a newcomer too.
     pub fn kill(dir: &Path) -> io::Result<()> {
         or_gone(fs::write(dir.join("cgroup.kill"), "1"))

@@ -16,6 +16,8 @@ use super::{group, mount};
 const HOME: &CStr = c"user.vigil.home";
 /// On `<run>/`: enough of the run's record to adopt it.
 pub const RUN: &CStr = c"user.vigil.run";
+/// On `<run>/`: who has had TERM.
+pub const TERMED: &CStr = c"user.vigil.termed";
 /// On `<run>/main/`: the [`Birth`] of the main process.
 pub const BIRTH: &CStr = c"user.vigil.birth";
 /// The longest value that the kernel takes.

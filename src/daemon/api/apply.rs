@@ -1,0 +1,5 @@
+//! UNBUILT
+
+pub fn routes() -> super::Routes {
+    super::Routes::new()
+}

@@ -1,0 +1,55 @@
+//! The stream of events.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::HeaderMap;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use utoipa_axum::routes;
+
+use super::extract::Query;
+use super::{Routes, Shared};
+use crate::api::{Code, Cursor, EventQuery, Result};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(events))
+}
+
+/// Follow events.
+///
+/// Each is sent as `id: EPOCH:SEQ` and one `data:` line that holds an `Event`. The stream ends when the
+/// daemon does, or when a slow follower's place is pruned; asking again from the last id tells which.
+#[utoipa::path(get, path = "/v1/events", tag = "events",
+    params(EventQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "A cursor that takes the place of `since`.")),
+    responses((status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String)))]
+async fn events(
+    State(daemon): Shared,
+    headers: HeaderMap,
+    Query(query): Query<EventQuery>,
+) -> Result<impl IntoResponse> {
+    let resumed = headers
+        .get("last-event-id")
+        .filter(|id| !id.is_empty())
+        .map(|id| String::from_utf8_lossy(id.as_bytes()).parse::<Cursor>());
+    let cursor =
+        resumed.transpose().map_err(|why| Code::Invalid.error(format!("Last-Event-ID: {why}")))?.or(query.since);
+    let (seq, head) =
+        daemon.with(|engine| Ok((engine.feed.start(&engine.store, cursor.as_ref())?, engine.feed.subscribe()))).await?;
+    let end = if query.follow == Some(false) { *head.borrow() } else { u64::MAX };
+    // A page is only read when the last has been sent, so a follower that stalls holds no more than that.
+    let pages = futures_util::stream::unfold((daemon, head, seq), move |(daemon, mut head, seq)| async move {
+        if seq >= end {
+            return None;
+        }
+        tokio::select! {
+            biased;
+            grown = head.wait_for(|head| *head > seq) => grown.ok().map(drop)?,
+            () = daemon.left() => return None,
+        }
+        let (page, seq) = daemon.now(|engine| engine.feed.after(&engine.store, seq)).ok()?;
+        Some((Ok::<_, Infallible>(page), (daemon, head, seq)))
+    });
+    Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], Body::from_stream(pages)))
+}

@@ -1,0 +1,59 @@
+//! The HTTP routes. The OpenAPI document is generated from the same declarations.
+
+mod apply;
+mod control;
+mod daemon;
+mod events;
+pub mod extract;
+mod items;
+mod launch;
+mod openapi;
+mod runs;
+mod streams;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::response::{IntoResponse, Response};
+use http::{Method, StatusCode, Uri};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::shared::Daemon;
+use crate::api::{Code, Error, ErrorBody};
+
+type Routes = OpenApiRouter<Arc<Daemon>>;
+type Shared = axum::extract::State<Arc<Daemon>>;
+
+fn routes() -> Routes {
+    let parts = [
+        launch::routes,
+        runs::routes,
+        control::routes,
+        streams::routes,
+        items::routes,
+        events::routes,
+        apply::routes,
+        daemon::routes,
+        openapi::routes,
+    ];
+    parts.into_iter().fold(Routes::new(), |all, part| all.merge(part()))
+}
+
+pub fn router() -> Router<Arc<Daemon>> {
+    Router::from(routes()).fallback(no_route).method_not_allowed_fallback(wrong_method)
+}
+
+async fn no_route(uri: Uri) -> Error {
+    Code::NotFound.error(format!("there is no route {}; /v1/openapi.json lists them", uri.path()))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> impl IntoResponse {
+    (StatusCode::METHOD_NOT_ALLOWED, Code::Invalid.error(format!("the route {} does not take {method}", uri.path())))
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (status, axum::Json(ErrorBody { error: self })).into_response()
+    }
+}

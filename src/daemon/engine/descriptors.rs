@@ -1,0 +1,86 @@
+//! The streams of a detached run.
+//!
+//! The daemon makes them, so that it has its duplicates before there is a process that could miss them.
+
+use std::fs;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::pipe::PipeFlags;
+
+use crate::api::{Descriptor, Stream, TtySize};
+use crate::home::Home;
+use crate::lifecycle::RunId;
+use crate::linux::pty;
+use crate::protocol::keeper::Descriptors;
+
+const OUTPUTS: [(Stream, Descriptor, Descriptor); 2] = [
+    (Stream::Stdout, Descriptor::Stdout, Descriptor::StdoutSource),
+    (Stream::Stderr, Descriptor::Stderr, Descriptor::StderrSource),
+];
+
+fn fifo(home: &Home, run: RunId, stream: Stream) -> PathBuf {
+    home.fifos().join(format!("{run}.{stream}"))
+}
+
+fn open(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// Pipes: a FIFO for each output, and a stdin that is empty unless the run is `interactive`.
+pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descriptors> {
+    let mut made = Descriptors::new();
+    if interactive {
+        let (stdin, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        made.extend([(Descriptor::Stdin, stdin), (Descriptor::Input, input)]);
+    } else {
+        made.insert(Descriptor::Stdin, open("/dev/null", OFlags::RDONLY)?);
+    }
+    for (stream, theirs, ours) in OUTPUTS {
+        let path = fifo(home, run, stream);
+        rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
+        // As a reader too, the command never gets SIGPIPE, even with both of vigil's processes dead.
+        made.insert(theirs, open(&path, OFlags::RDWR)?);
+        made.insert(ours, open(&path, OFlags::RDONLY | OFlags::NONBLOCK)?);
+    }
+    Ok(made)
+}
+
+pub fn terminal(size: TtySize) -> io::Result<Descriptors> {
+    let (master, slave) = pty::open(size)?;
+    let mut made = Descriptors::from([(Descriptor::StdoutSource, master)]);
+    for theirs in [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr] {
+        made.insert(theirs, slave.try_clone()?);
+    }
+    made.insert(Descriptor::Controlling, slave);
+    Ok(made)
+}
+
+/// Closes the command's own ends.
+pub fn ours(mut all: Descriptors) -> Descriptors {
+    all.retain(|role, _| {
+        !matches!(role, Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr | Descriptor::Controlling)
+    });
+    all
+}
+
+/// Opens a run's FIFOs again, with whatever it wrote meanwhile still in them.
+pub fn reopen(home: &Home, run: RunId) -> Descriptors {
+    let reopened =
+        |(stream, _, ours)| Some((ours, open(fifo(home, run, stream), OFlags::RDONLY | OFlags::NONBLOCK).ok()?));
+    OUTPUTS.into_iter().filter_map(reopened).collect()
+}
+
+pub fn remove_fifos(home: &Home, run: RunId) {
+    for (stream, ..) in OUTPUTS {
+        let _ = fs::remove_file(fifo(home, run, stream));
+    }
+}
+
+/// The runs that have a FIFO.
+pub fn runs_with_fifos(home: &Home) -> Vec<RunId> {
+    let files = fs::read_dir(home.fifos()).into_iter().flatten().flatten();
+    files.filter_map(|file| file.path().file_stem()?.to_str()?.parse().ok()).collect()
+}
