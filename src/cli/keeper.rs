@@ -26,6 +26,9 @@ pub struct Args {
     /// Only check that the keeper's state on stdin can be read
     #[arg(long, group = "role")]
     check_state: bool,
+    /// Only check that this binary could be the home's daemon
+    #[arg(long, group = "role")]
+    check_daemon: bool,
 }
 
 pub fn run(args: Args) -> super::Outcome {
@@ -33,6 +36,8 @@ pub fn run(args: Args) -> super::Outcome {
         let passed = keeper::check_state()
             .map_err(|error| Code::Unsupported.error(format!("cannot read the keeper's state: {error}")))?;
         println!("{passed}");
+    } else if args.check_daemon {
+        println!("{}", crate::daemon::upgrade::check(&Home::find()?)?);
     } else if let Some(cgroup_root) = args.cgroup_root {
         let options = keeper::Options { home: Home::find()?, cgroup_root, supervised: args.supervised };
         keeper::run(options, args.resume)

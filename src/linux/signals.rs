@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::OnceLock;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// The highest signal number.
@@ -89,6 +89,17 @@ pub fn keep_zombies() {
     if is_ignored(libc::SIGCHLD) {
         set_default(libc::SIGCHLD);
     }
+}
+
+/// Runs `act` with SIGHUP ignored. Unlike a handler, that lasts through an `exec`.
+pub fn ignoring_hangup<T>(act: impl FnOnce() -> T) -> T {
+    let ignore = SigAction::new(SigHandler::SigIgn, SaFlags::empty(), SigSet::empty());
+    // SAFETY: no handler is installed.
+    let before = unsafe { sigaction(Signal::SIGHUP, &ignore) };
+    let result = act();
+    // SAFETY: it is the action that was installed already.
+    let _ = before.and_then(|before| unsafe { sigaction(Signal::SIGHUP, &before) });
+    result
 }
 
 /// Blocks every signal in this thread while it lives, so that no handler runs in a new child.
