@@ -10,6 +10,11 @@ use crate::api::{Health, ItemState, State};
 const GAP: u16 = 2;
 /// The last column is never cut below this, even if lines must wrap for it.
 const LAST_COLUMN_MIN: u16 = 12;
+/// The characters that are shown of one cell off a terminal. A command can hold megabytes of prompt, and every
+/// row is padded to the widest.
+const CELL_MAX: usize = 500;
+/// The same for a field, which is there to be read whole. The table's widths are 16 bits.
+const FIELD_MAX: usize = 30_000;
 
 /// One cell's text, already escaped, and its colour.
 #[derive(Debug, Default)]
@@ -69,8 +74,12 @@ impl From<Health> for Field {
 }
 
 impl Field {
-    fn cell(&self) -> Cell {
-        let cell = Cell::new(if self.0.is_empty() { "-" } else { &self.0 });
+    /// The first `most` characters.
+    fn cell(&self, most: usize) -> Cell {
+        let cell = match self.0.char_indices().nth(most) {
+            Some((end, _)) => Cell::new(format!("{}…", &self.0[..end])),
+            None => Cell::new(if self.0.is_empty() { "-" } else { &self.0 }),
+        };
         match self.1 {
             Some(colour) => cell.fg(colour),
             None => cell,
@@ -88,10 +97,11 @@ impl<const N: usize> fmt::Display for Table<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_used = |column: &usize| self.rows.is_empty() || self.rows.iter().any(|row| !row[*column].0.is_empty());
         let used: Vec<usize> = (0..N).filter(is_used).collect();
+        let most = output::columns().map_or(CELL_MAX, usize::from);
         let mut table = borderless();
         table.set_header(used.iter().map(|column| Cell::new(self.headings[*column]).add_attribute(Attribute::Bold)));
         for fields in &self.rows {
-            let mut row = Row::from(used.iter().map(|column| fields[*column].cell()));
+            let mut row = Row::from(used.iter().map(|column| fields[*column].cell(most)));
             row.max_height(1);
             table.add_row(row);
         }
@@ -116,7 +126,7 @@ fn cut_last_column(table: &mut comfy_table::Table, width: u16) {
 pub fn fields(fields: impl IntoIterator<Item = (&'static str, Field)>) -> String {
     let mut table = borderless();
     for (name, value) in fields.into_iter().filter(|(_, value)| !value.0.is_empty()) {
-        table.add_row([Cell::new(name).add_attribute(Attribute::Bold), value.cell()]);
+        table.add_row([Cell::new(name).add_attribute(Attribute::Bold), value.cell(FIELD_MAX)]);
     }
     render(table)
 }

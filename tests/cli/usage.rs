@@ -34,13 +34,13 @@ fn every_command_has_an_example_and_the_reference_names_each_of_its_options() {
     let mut missing = Vec::new();
     for (command, help) in pages(&v) {
         let shown = if command.starts_with("service ") { v.ok(&["help", "service"]) } else { help.clone() };
-        assert!(shown.contains("\nExample"), "`vigil {command} --help` has no example");
+        missing.extend((!shown.contains("\nExample")).then(|| format!("{command}: an example in its help")));
         let heads = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
         let options = heads.filter_map(|line| line.split([' ', '[', '=', '.']).find(|word| word.starts_with("--")));
         let names = options.map(str::to_owned).chain([format!("vigil {command}")]);
         missing.extend(names.filter(|name| !reference.contains(name)).map(|name| format!("{command}: {name}")));
     }
-    assert_eq!(missing, [""; 0], "docs/commands.md lacks these");
+    assert_eq!(missing, [""; 0], "docs/commands.md or the help lacks these");
     assert!(!v.home.exists());
 }
 
