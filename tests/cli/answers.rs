@@ -25,11 +25,11 @@ fn wait_returns_the_status_that_a_shell_would() {
 #[test]
 fn several_runs_are_stopped_at_the_same_time() {
     let v = Vigil::started();
-    let (ready, termed, release) = (v.gate(), v.gate(), v.gate());
+    let (ready, termed, never) = (v.gate(), v.gate(), v.gate());
     let script = format!(
         "bye() {{ {}; {}; exit 0; }}; trap bye TERM; {}; sleep 3600 & wait",
         termed.say("term"),
-        release.hold(),
+        never.hold(),
         ready.say("ready")
     );
     for name in ["a", "b"] {
@@ -38,7 +38,6 @@ fn several_runs_are_stopped_at_the_same_time() {
     }
     let stop = v.spawn(&["--json", "stop", "a", "b", "--grace", "1h", "--main-first", "--reason", "done"]);
     assert_eq!([termed.hear(), termed.hear()], ["term", "term"]);
-    release.open();
     v.cli(&["kill", "a", "b"]).ok();
     let stopped = stop.finish().ok().json();
     assert_fields(&stopped[0], json!({"name": "a", "state": "stopped", "stop_reason": "done"}));
