@@ -32,6 +32,11 @@ impl Merged {
         Ok(Self { readers, offsets: [0, 1].map(|which| resumed[which].unwrap_or(offsets[which])) })
     }
 
+    /// Whether nothing is left before `ends`.
+    pub fn is_at(&self, ends: [u64; 2]) -> bool {
+        self.offsets.iter().zip(ends).all(|(offset, end)| *offset >= end)
+    }
+
     /// The next output or gap before `ends`.
     pub fn next(&mut self, ends: [u64; 2]) -> io::Result<Option<LogRecord>> {
         let which = match [0, 1].map(|which| self.offsets[which] < ends[which]) {

@@ -7,6 +7,7 @@
 //!
 //! Offsets count dropped bytes too, so whatever no segment covers is a known gap.
 
+mod driver;
 mod merged;
 mod reader;
 mod segment;
@@ -15,14 +16,23 @@ mod tests;
 mod times;
 mod writer;
 
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+pub use driver::Driver;
 pub use merged::Merged;
 pub use reader::{Chunk, Reader};
 pub use writer::{Flow, Writer};
 
 use crate::api::Stream;
 use crate::protocol::keeper::Progress;
+
+/// Makes a run's directory, for this user alone.
+pub fn create_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
 
 /// The bytes of both streams that were read and are no longer in the log.
 pub fn dropped_bytes(dir: &Path, progress: &Progress) -> u64 {

@@ -1,10 +1,10 @@
 //! Writing a run's output within its cap. Between calls a writer holds no descriptor.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
 
+use super::Driver;
 use super::segment::{self, Segment};
 use super::times::{self, MARK_BYTES, Mark};
 use crate::api::Stream;
@@ -87,9 +88,10 @@ impl Writer {
     /// Goes on from what is on disk, or from `streams.progress` where that is further.
     pub fn open(dir: PathBuf, streams: &Streams) -> Self {
         let done = &streams.progress;
+        let driver = streams.lossless.then(|| Driver::load(&dir).ok()).flatten().unwrap_or_default();
         let logs = [
-            Log::open(&dir, Stream::Stdout, done.stdout_bytes, done.stdout_taken),
-            Log::open(&dir, Stream::Stderr, done.stderr_bytes, done.stderr_taken),
+            Log::open(&dir, Stream::Stdout, done.stdout_bytes, done.stdout_taken.max(driver.taken[0])),
+            Log::open(&dir, Stream::Stderr, done.stderr_bytes, done.stderr_taken.max(driver.taken[1])),
         ];
         let policy = Policy { cap: streams.log_max, lossless: streams.lossless, lifted: false };
         Self { dir, policy, logs, last_output: done.last_output }
@@ -286,7 +288,7 @@ impl Log {
             }
         }
         if self.segments.is_empty() {
-            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            super::create_dir(dir)?;
         }
         let file = open(self.end).inspect_err(|error| {
             if error.kind() == io::ErrorKind::NotFound {

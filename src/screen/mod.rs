@@ -12,11 +12,9 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 pub use emulator::{Emulator, Fed};
 pub use modes::Restorer;
@@ -24,7 +22,7 @@ pub use modes::Restorer;
 use crate::api::{Stream, TtySize};
 use crate::lifecycle::Mono;
 use crate::linux::clock;
-use crate::logs::Reader;
+use crate::logs::{self, Reader};
 
 const CHECKPOINT: &str = "screen";
 /// A checkpoint is written after this much output, which bounds what a rebuild replays.
@@ -110,7 +108,7 @@ impl Screen {
         let (offset, size) = (self.log().end()?.saturating_sub(self.emulator.held() as u64), self.size());
         let parts = [&offset.to_le_bytes()[..], &size.rows.to_le_bytes(), &size.cols.to_le_bytes(), &self.redraw()];
         let draft = self.dir.join(CHECKPOINT).with_extension("new");
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        logs::create_dir(&self.dir)?;
         fs::write(&draft, parts.concat())?;
         fs::rename(draft, self.dir.join(CHECKPOINT))
     }
