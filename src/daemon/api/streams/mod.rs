@@ -1,5 +1,26 @@
-//! UNBUILT
+//! The routes of a run's output, input and terminal. Bytes are read from the log's files; the keeper
+//! is only asked how far they go.
 
-pub fn routes() -> super::Routes {
-    super::Routes::new()
+mod input;
+mod logs;
+mod output;
+mod source;
+mod terminal;
+
+use axum::Extension;
+use utoipa_axum::routes;
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(output::read_output, output::close_output))
+        .routes(routes!(output::mark_taken))
+        .routes(routes!(logs::read_logs))
+        .routes(routes!(input::write_input))
+        .routes(routes!(input::claim))
+        .routes(routes!(input::send))
+        .routes(routes!(terminal::capture))
+        .routes(routes!(terminal::attach))
+        .layer(Extension(source::Waits::default()))
 }

@@ -1,0 +1,167 @@
+//! Writing to a run, and deciding who may.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use futures_util::FutureExt;
+use http_body_util::BodyExt;
+
+use super::source::Source;
+use crate::api::{Claim, Code, Descriptor, Error, InputQuery, Result, SEND_BYTES, SendText, Written};
+use crate::daemon::api::Shared;
+use crate::daemon::api::extract::{self, Query, Ref};
+use crate::logs;
+use crate::protocol::keeper::{Reply, Request};
+
+/// Write raw bytes to a run's stdin or terminal.
+///
+/// The body is passed on as it comes and as fast as the run reads. The answer comes when all of it is written.
+#[utoipa::path(post, path = "/v1/runs/{ref}/input", tag = "streams", params(Ref, InputQuery),
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses((status = 200, description = "It is written", body = Written)))]
+pub async fn write_input(
+    State(daemon): Shared,
+    target: Ref,
+    Query(query): Query<InputQuery>,
+    mut body: Body,
+) -> Result<Json<Written>> {
+    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let mut writer = Writer { source, number: query.writer, offset: query.offset };
+    let (mut written, mut last) = (None, None);
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| Code::Invalid.error(format!("cannot read the request's body: {error}")))?;
+        if let Ok(bytes) = frame.into_data() {
+            written = Some(writer.write(&bytes).await?);
+            last = bytes.last().copied().or(last);
+        }
+    }
+    let written = match written {
+        Some(written) => written,
+        None => writer.write(&[]).await?,
+    };
+    if query.close {
+        // In the middle of a line, a terminal's end-of-file key only submits that line.
+        if writer.source.tty && last.is_some_and(|last| !b"\r\n".contains(&last)) {
+            writer.close().await?;
+        }
+        writer.close().await?;
+    }
+    Ok(Json(written))
+}
+
+/// Submit lines to a run, as a person would.
+#[utoipa::path(post, path = "/v1/runs/{ref}/send", tag = "streams", params(Ref), request_body = SendText,
+    responses((status = 200, description = "It is written", body = Written)))]
+pub async fn send(
+    State(daemon): Shared,
+    target: Ref,
+    extract::Body(SendText { text, writer }): extract::Body<SendText>,
+) -> Result<Json<Written>> {
+    let length = text.as_bytes().len();
+    if length > SEND_BYTES {
+        return Err(Code::TooLarge.error(format!("the text has {length} bytes, and the limit is {SEND_BYTES}")));
+    }
+    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let (run, writer) = (source.id, Writer { source, number: writer, offset: None });
+    writer.outcome(writer.ask(|call| Request::Send { call, run }, text.as_bytes()).await?).map(Json)
+}
+
+/// Become the only writer of a run's input, and learn where its streams stand.
+///
+/// What an earlier writer had already handed over is still written, and `input_bytes` counts it.
+#[utoipa::path(post, path = "/v1/runs/{ref}/claim", tag = "streams", params(Ref),
+    responses((status = 200, description = "The claim", body = Claim)))]
+pub async fn claim(State(daemon): Shared, target: Ref) -> Result<Json<Claim>> {
+    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let (run, mut driver) = (source.id, source.driver()?);
+    driver.writer += 1;
+    logs::create_dir(&source.dir).and_then(|()| driver.store(&source.dir)).map_err(|error| source.unusable(&error))?;
+    let progress = match source.ask(|call| Request::Claim { call, run }).await? {
+        Reply::Progress(progress) => progress,
+        Reply::Refused { reason } => return Err(Code::Unsupported.error(reason)),
+        _ => source.recorded()?,
+    };
+    Ok(Json(Claim {
+        writer: driver.writer,
+        input_bytes: progress.input_bytes,
+        stdout_taken: progress.stdout_taken.max(driver.taken[0]),
+        stderr_taken: progress.stderr_taken.max(driver.taken[1]),
+    }))
+}
+
+struct Writer {
+    source: Source,
+    /// From its claim.
+    number: Option<u64>,
+    /// Of its next byte.
+    offset: Option<u64>,
+}
+
+impl Writer {
+    async fn write(&mut self, bytes: &[u8]) -> Result<Written> {
+        let (run, offset) = (self.source.id, self.offset);
+        let end = offset.map(|offset| offset.saturating_add(bytes.len() as u64));
+        let reply = self.ask(|call| Request::Input { call, run, offset, close: false }, bytes).await?;
+        let written = match (reply, end) {
+            // A repeat succeeds even if the first write is what ended the run.
+            (Reply::NotHeld, Some(end)) => match self.source.recorded()?.input_bytes {
+                input_bytes if end <= input_bytes => Written { input_bytes },
+                _ => return Err(self.closed()),
+            },
+            (reply, _) => self.outcome(reply)?,
+        };
+        self.offset = end;
+        Ok(written)
+    }
+
+    async fn close(&self) -> Result<()> {
+        let run = self.source.id;
+        self.check_claim()?;
+        // The run sees the end only when no duplicate of the pipe's writing end is left.
+        self.source.daemon.now(|engine| engine.entry_mut(run)?.descriptors.remove(&Descriptor::Input));
+        self.ask(|call| Request::Input { call, run, offset: None, close: true }, &[]).await.map(drop)
+    }
+
+    fn check_claim(&self) -> Result<()> {
+        let (name, current) = (&self.source.name, self.source.driver()?.writer);
+        match self.number.unwrap_or(0) {
+            number if number == current => Ok(()),
+            number if number > current => Err(Code::Invalid.error(format!("no claim of {name} gave writer {number}"))),
+            _ => Err(Code::Superseded.error(format!("another writer has claimed the input of {name}"))),
+        }
+    }
+
+    /// Nothing is awaited between the check and the keeper's queue, so no claim can come between them.
+    async fn ask(&self, make: impl FnOnce(u64) -> Request, bytes: &[u8]) -> Result<Reply> {
+        let Source { daemon, id, name, .. } = &self.source;
+        self.check_claim()?;
+        if !self.source.is_held() {
+            return Ok(Reply::NotHeld);
+        }
+        // A keeper's count of what it wrote dies with it, so a client must not simply repeat the write.
+        daemon.ask(*id, make, bytes, &[]).await.map_err(|error| match daemon.left().now_or_never() {
+            Some(()) => error,
+            None => Code::Internal.error(format!("the keeper died; part of the input may have reached {name}")),
+        })
+    }
+
+    fn outcome(&self, reply: Reply) -> Result<Written> {
+        match reply {
+            Reply::Progress(progress) => Ok(Written { input_bytes: progress.input_bytes }),
+            Reply::Refused { reason } => {
+                let gap = self.offset > Some(self.source.recorded()?.input_bytes);
+                let code = if gap { Code::Invalid } else { Code::AtCapacity };
+                Err(code.error(format!("cannot write to {}: {reason}", self.source.name)))
+            }
+            _ => Err(self.closed()),
+        }
+    }
+
+    fn closed(&self) -> Error {
+        if !self.source.is_live() {
+            return self.source.ended();
+        }
+        let name = &self.source.name;
+        Code::NotRunning.error(format!("the input of {name} is closed; a detached run has one only with -i or -t"))
+    }
+}

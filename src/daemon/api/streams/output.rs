@@ -1,0 +1,116 @@
+//! One stream as raw bytes.
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::StatusCode;
+
+use super::source::{Source, Waits};
+use crate::api::{CloseOutput, Code, Descriptor, OutputQuery, Result, Stream, Taken, header};
+use crate::daemon::api::Shared;
+use crate::daemon::api::extract::{self, Query, Ref};
+use crate::logs::{Chunk, Reader};
+use crate::protocol::keeper::Request;
+use crate::store::Origin;
+
+/// Read a run's output as raw bytes.
+///
+/// The body ends at any gap that the log cap made; ask again from there to learn its size. A body that
+/// is cut off, as when the daemon stops, lacks its last chunk.
+#[utoipa::path(get, path = "/v1/runs/{ref}/output", tag = "streams", params(Ref, OutputQuery),
+    responses((status = 200, description = "The bytes", content_type = "application/octet-stream", body = String,
+        headers(("Vigil-Offset" = u64, description = "The offset of the first byte.")))))]
+pub async fn read_output(
+    State(daemon): Shared,
+    Extension(waits): Extension<Waits>,
+    target: Ref,
+    Query(query): Query<OutputQuery>,
+) -> Result<impl IntoResponse> {
+    let source = Source::open(daemon, |engine| target.find(engine)).await?;
+    let (stream, wanted, lengths) = (query.stream, query.offset.unwrap_or(0), source.sync().await?);
+    source.check_offset(stream, wanted, lengths)?;
+    let (mut reader, length) = (source.reader(stream), lengths[stream as usize]);
+    // This also opens the first byte's segment, so a rotation cannot make the header untrue.
+    let first = reader.read(wanted).map_err(|error| source.unusable(&error))?;
+    let offset = first.map_or(length, |chunk| chunk.offset);
+    let headers = [("content-type", "application/octet-stream".to_owned()), (header::OFFSET, offset.to_string())];
+    let reading = Reading { source, waits, query, reader, offset, length };
+    // A chunk is only read when the last has been sent, so a follower that stalls holds no more than that.
+    let chunks = futures_util::stream::try_unfold(reading, |mut reading| async {
+        reading.next().await.map(|bytes| bytes.map(|bytes| (bytes, reading)))
+    });
+    Ok((headers, Body::from_stream(chunks)))
+}
+
+struct Reading {
+    source: Source,
+    waits: Waits,
+    query: OutputQuery,
+    reader: Reader,
+    offset: u64,
+    /// The stream's length, as last known.
+    length: u64,
+}
+
+impl Reading {
+    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let stream = self.query.stream;
+        if self.source.lossless && !self.query.peek {
+            self.source.take(stream, self.offset)?;
+        }
+        if self.offset >= self.length && self.query.follow {
+            self.length = self.source.growth(&self.waits, stream, self.offset).await?[stream as usize];
+        }
+        if self.offset >= self.length {
+            return Ok(None);
+        }
+        tokio::task::yield_now().await;
+        let chunk = self.reader.read(self.offset).map_err(|error| self.source.unusable(&error))?;
+        let Some(Chunk { bytes, .. }) = chunk.filter(|chunk| chunk.offset == self.offset) else {
+            return Ok(None);
+        };
+        self.offset += bytes.len() as u64;
+        Ok(Some(bytes))
+    }
+}
+
+/// Stop reading a foreground run's output, so that its writer gets SIGPIPE.
+#[utoipa::path(delete, path = "/v1/runs/{ref}/output", tag = "streams", params(Ref, CloseOutput),
+    responses((status = 204, description = "It is closed")))]
+pub async fn close_output(
+    State(daemon): Shared,
+    target: Ref,
+    Query(CloseOutput { stream }): Query<CloseOutput>,
+) -> Result<StatusCode> {
+    let ours = match stream {
+        Stream::Stdout => Descriptor::StdoutSource,
+        Stream::Stderr => Descriptor::StderrSource,
+    };
+    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let run = source.id;
+    source.daemon.now(|engine| {
+        if engine.record(run)?.origin == Origin::Detached {
+            return Err(Code::Unsupported.error(format!("{} is detached, so its output is always read", source.name)));
+        }
+        engine.entry_mut(run).and_then(|entry| entry.descriptors.remove(&ours));
+        engine.tell(&Request::CloseOutput { run, stream }, &[]);
+        Ok(())
+    })?;
+    // The keeper takes requests in order, so its answer means that it has closed its end.
+    source.ask(|call| Request::Sync { call, run }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Say how much output has been dealt with, so that a lossless run's log can drop it.
+#[utoipa::path(post, path = "/v1/runs/{ref}/output/taken", tag = "streams", params(Ref), request_body = Taken,
+    responses((status = 204, description = "It is noted")))]
+pub async fn mark_taken(
+    State(daemon): Shared,
+    target: Ref,
+    extract::Body(Taken { stream, offset }): extract::Body<Taken>,
+) -> Result<StatusCode> {
+    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    source.check_offset(stream, offset, source.logged()?)?;
+    source.take(stream, offset).map(|()| StatusCode::NO_CONTENT)
+}
