@@ -8,16 +8,17 @@ use std::time::Duration;
 use rustix::process::{getpid, getsid};
 use tokio::io::Interest;
 
+use super::run::job::Ended;
 use super::run::options::{Common, entry};
 use super::run::signals::{Caught, Signals};
 use super::{Context, Outcome, status};
-use crate::api::{Code, Error, Exit, Launch, LaunchFailure, ProcessReport, Result, Run, State, Until};
-use crate::client::{Client, Request, Retry, run_path};
+use crate::api::{Cause, Code, Error, Launch, LaunchFailure, ProcessReport, Result, Run, State, Until};
+use crate::client::{Approach, Client, Request, Retry, run_path};
+use crate::linux::caller::{self, Reach};
 use crate::linux::cgroup::group::Group;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::reactor;
 use crate::linux::spawn::{self, Child};
-use crate::linux::terminal::caller::{self, Reach};
 
 /// How long an answer from the daemon is waited for, where the command does not depend on it.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -106,10 +107,10 @@ impl Subagent<'_> {
         });
         // Unreported, the zombie falls to the keeper with its status.
         let Ok(run) = recorded.await else {
-            return Ok(status_of(exit));
+            return Ok(Ended::of(exit).status);
         };
         let _ = pidfd.reap_child();
-        Ok(if self.timed_out(run).await { status::TIMED_OUT } else { status_of(exit) })
+        Ok(if self.timed_out(run).await { status::TIMED_OUT } else { Ended::of(exit).status })
     }
 
     async fn start(&self, env: &[OsString], cwd: Option<&Path>) -> Result<(Pidfd, Watched), NotExecuted> {
@@ -143,7 +144,7 @@ impl Subagent<'_> {
 
     /// A peer outside this pid namespace has pid 0.
     async fn shares_pids(&self) -> bool {
-        let daemon = self.client.clone().without_autostart().dial(crate::client::Approach::First).await;
+        let daemon = self.client.clone().without_autostart().dial(Approach::First).await;
         daemon.is_ok_and(|socket| socket.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid > 0)))
     }
 
@@ -162,18 +163,11 @@ impl Subagent<'_> {
         if self.launch.timeout.is_some() && run.state == State::Stopping && run.cause.is_none() {
             run = self.client.wait(&run.id.to_string(), Until::End).await.unwrap_or(run);
         }
-        run.cause == Some(crate::api::Cause::Timeout)
+        run.cause == Some(Cause::Timeout)
     }
 }
 
 type Watched = tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>;
-
-fn status_of(exit: Exit) -> u8 {
-    match exit {
-        Exit::Code(code) => code,
-        Exit::Signal(signal) => 128 + signal.0 as u8,
-    }
-}
 
 /// The command is in this process group, so what a terminal sends has reached it already, but for
 /// the hang-up that only a session's leader gets.

@@ -11,8 +11,8 @@ use super::run::options::entry;
 use super::{Context, Outcome, output, status};
 use crate::api::{Launch, Leftovers, Run, Text};
 use crate::client::{Request, Retry, fresh_key};
+use crate::linux::caller;
 use crate::linux::cgroup::{group, mount};
-use crate::linux::terminal::caller;
 
 /// The label of every run made here, by which a hook finds the agent above it.
 pub const LABEL: &str = "vigil.shell";

@@ -1,7 +1,5 @@
 //! The terminal that this process was started on: its size, its modes and whose turn it is.
 
-pub mod caller;
-
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use nix::sys::signal::{SigSet, Signal};
 use tokio::sync::oneshot;
 
+use super::held;
 use super::job::Job;
 use super::relay::{End, Relay};
 use super::signals::{Caught, Signals};
@@ -16,7 +18,7 @@ use crate::api::{Code, Descriptor, Error, Launch, OutputQuery, Restart, Result, 
 use crate::cli::acp::Mirror;
 use crate::cli::{Context, Outcome, status};
 use crate::client::{Client, Request, Retry, fresh_key, run_path};
-use crate::linux::terminal::caller;
+use crate::linux::caller;
 
 /// The most launches, each cut short by the daemon's death before anything ran.
 const TRIES: u32 = 8;
@@ -34,6 +36,8 @@ pub async fn run(mut launch: Launch, cx: &Context) -> Outcome {
     let client = cx.client()?;
     let signals = Signals::catch().map_err(setup_failed)?;
     let mut wiring = if launch.tty { Wiring::default() } else { Wiring::new(launch.acp).map_err(setup_failed)? };
+    let attaches = launch.tty && held::can_attach();
+    launch.lossless |= launch.tty && !attaches;
     launch.interactive = false;
     if launch.acp {
         // Hooks of the same agent see this, and leave the mirroring to the relay.
@@ -57,6 +61,13 @@ pub async fn run(mut launch: Launch, cx: &Context) -> Outcome {
     let mut job = Job::new(&client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;
     for caught in early {
         job.take_signal(caught).await;
+    }
+    if attaches {
+        // The attached session has its own handler for this.
+        let _ = SigSet::from(Signal::SIGWINCH).thread_unblock();
+        return job.attend(&signals, held::attached(&client, run.id, job.ending())).await;
+    } else if launch.tty {
+        return job.attend(&signals, held::relayed(&client, run.id, job.ending())).await;
     }
     relay(&mut job, wiring, launch.acp, &signals).await
 }
@@ -178,7 +189,9 @@ async fn watch_output(
         // The keeper has the source open too, and would drain it once the copy ends.
         let copy = relay.copy;
         tokio::spawn(async move {
-            let _ = client.fetch(&request).await;
+            if client.fetch(&request).await.is_err() {
+                let _ = client.fetch(&request.retry(Retry::Wait)).await;
+            }
             drop(copy);
         });
     }

@@ -17,8 +17,8 @@ use super::signals::{Caught, Signals};
 use crate::api::{Code, Exit, Kill, Leftovers, Result, Run, Signal, State, Until};
 use crate::cli::{Outcome, status};
 use crate::client::{Approach, Backoff, Client};
+use crate::linux::caller::{self, Reach};
 use crate::linux::terminal;
-use crate::linux::terminal::caller::{self, Reach};
 
 /// How long a full-screen program has, after Ctrl-Z, to leave raw mode and so show that it means to stop.
 const LEAVING_RAW_MODE: Duration = Duration::from_millis(300);
@@ -29,8 +29,17 @@ const UNATTENDED: Duration = Duration::from_secs(1);
 
 /// How the command ended.
 pub struct Ended {
-    status: u8,
+    pub status: u8,
     signal: Option<Signal>,
+}
+
+impl Ended {
+    pub fn of(exit: Exit) -> Self {
+        match exit {
+            Exit::Code(status) => Self { status, signal: None },
+            Exit::Signal(signal) => Self { status: 128 + signal.0 as u8, signal: Some(signal) },
+        }
+    }
 }
 
 pub struct Job<'a> {
@@ -199,10 +208,7 @@ impl<'a> Job<'a> {
 
 async fn from_kernel(main: Option<&MainProcess>) -> Option<Ended> {
     main?.ended().await;
-    Some(match main?.exit()? {
-        Exit::Code(status) => Ended { status, signal: None },
-        Exit::Signal(signal) => Ended { status: 128 + signal.0 as u8, signal: Some(signal) },
-    })
+    main?.exit().map(Ended::of)
 }
 
 /// The command's end, once it has ended and no daemon is there to record it.

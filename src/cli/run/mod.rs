@@ -2,7 +2,8 @@
 
 mod console;
 mod foreground;
-mod job;
+mod held;
+pub(super) mod job;
 mod keyboard;
 mod main_process;
 pub(super) mod options;
@@ -12,7 +13,7 @@ mod wiring;
 
 use super::{Context, Outcome, output};
 use crate::api::Launch;
-use crate::linux::{terminal, terminal::caller};
+use crate::linux::{caller, terminal};
 use crate::start::manager;
 
 /// Run a command as an agent, in a cgroup of its own

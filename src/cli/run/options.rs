@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 
 use crate::api::{Code, Launch, Leftovers, Restart, Result, Size, Span, Text};
-use crate::linux::{process, terminal::caller};
+use crate::linux::{caller, process};
 
 /// What `run` and `exec` share.
 #[derive(Debug, Default, clap::Args)]

@@ -9,7 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::api::Signal;
-use crate::linux::{reactor, terminal::caller};
+use crate::linux::{caller, reactor};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caught {

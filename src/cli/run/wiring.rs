@@ -9,7 +9,7 @@ use rustix::termios::isatty;
 use super::console::{Claim, Console, terminal_like};
 use super::relay::Relay;
 use crate::api::{Descriptor, Stream};
-use crate::linux::{terminal, terminal::caller};
+use crate::linux::{caller, terminal};
 
 /// A relay of the command's output.
 pub struct Output {
