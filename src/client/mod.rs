@@ -19,6 +19,7 @@
 //! across the daemon's deaths, restarts and upgrades. Any other request fails with `daemon_unreachable`,
 //! and may or may not have been carried out.
 
+mod apply;
 mod backoff;
 mod daemon;
 mod events;

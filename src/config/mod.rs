@@ -1,6 +1,7 @@
 //! The settings in `config.toml`, and manifests.
 
 mod document;
+pub mod manifest;
 
 use std::collections::BTreeMap;
 
