@@ -48,7 +48,7 @@ fn settings(home: &Home) -> Check {
 }
 
 fn database(home: &Home) -> Check {
-    match Store::check(&home.database()) {
+    match Store::verify(&home.database()) {
         Ok(()) if home.database().exists() => Check::ok("database", "intact"),
         Ok(()) => Check::ok("database", "none yet"),
         Err(error) => Check::from_message("database", Verdict::Fail, &error.message),

@@ -14,6 +14,7 @@ use crate::home::Home;
 ///
 /// A warning means that some feature is missing. A failure means that vigil cannot work, and makes the exit status 1.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  vigil doctor\n  vigil --host ssh://build-box doctor")]
 pub struct Args {}
 
 #[derive(Clone, Copy, PartialEq, Serialize, Display)]
