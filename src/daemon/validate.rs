@@ -79,7 +79,9 @@ fn command(launch: &Launch) -> Result<()> {
 fn environment(launch: &Launch) -> Result<()> {
     for (name, value) in &launch.env {
         no_nul("a name in env", name.as_bytes())?;
-        require(!name.is_empty() && !name.contains('='), "a name in env is empty or contains =")?;
+        if name.is_empty() || name.contains('=') {
+            return Err(Code::Invalid.error(format!("the name {name:?} in env is empty or contains =")));
+        }
         no_nul(&format!("the value of {name:?} in env"), value.as_bytes())?;
     }
     for entry in launch.env_entries.iter().map(Text::as_bytes) {
@@ -108,7 +110,9 @@ fn figures(launch: &Launch) -> Result<()> {
             &format!("{field} must be more than 0; leave it out for none"),
         )?;
     }
-    launch.tty_size.map_or(Ok(()), |size| size.check().map(drop))
+    launch
+        .tty_size
+        .map_or(Ok(()), |size| size.check().map(drop).map_err(|error| error.code.error(format!("tty_size: {error}"))))
 }
 
 fn combination(launch: &Launch) -> Result<()> {

@@ -15,7 +15,7 @@ use super::{
 
 /// How long a dead main process may go on looking alive while its cgroup settles or its status is on the way.
 /// Requests wait that out, so no client sees it.
-const SETTLE: Duration = Duration::from_millis(100);
+const SETTLE: Duration = Duration::from_secs(1);
 
 /// Everything that decides a run's state. It is stored whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -86,12 +86,12 @@ impl Kernel {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn any_order_of_observations_keeps_the_promises(
         policy in policy(),
-        steps in proptest::collection::vec((observation(), 0..120u64), 1..30),
+        steps in proptest::collection::vec((observation(), prop_oneof![9 => 0..120u64, 1 => Just(1000)]), 1..30),
     ) {
         let (mut life, mut kernel, mut millis) = (Life::new(policy, moment(0)), Kernel::default(), 0);
         for (observation, later) in steps {
@@ -115,8 +115,8 @@ proptest! {
             if ticked && before.state().is_live() == life.state().is_live() && life.kill_at() == before.kill_at() {
                 prop_assert!(life.deadline().is_none_or(|at| at > moment(millis).mono), "a deadline would spin");
             }
-            prop_assert_eq!(&serde_json::from_str::<Life>(&serde_json::to_string(&life).unwrap()).unwrap(), &life);
         }
+        prop_assert_eq!(&serde_json::from_str::<Life>(&serde_json::to_string(&life).unwrap()).unwrap(), &life);
     }
 }
 

@@ -54,7 +54,8 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-fn in_file(path: &Path) -> impl Fn(Error) -> Error {
+/// Names the file in a failure.
+pub fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| error.code.error(format!("{}: {}", path.display(), error.message))
 }
 

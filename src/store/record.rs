@@ -9,6 +9,8 @@ use crate::lifecycle::{Exit, Life, RunId};
 use crate::linux::process::Identity;
 use crate::protocol::keeper::Streams;
 
+const BRIEF_COMMAND_BYTES: usize = 1024;
+
 /// Who started a run's process, and who relays its streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,6 +92,17 @@ impl Record {
 
     /// What clients are told.
     pub fn view(&self) -> Run {
+        self.view_with(self.command.clone())
+    }
+
+    /// The same for each event of an item, of which one transaction can hold thousands. A command may hold a whole prompt.
+    pub fn brief_view(&self) -> Run {
+        let mut room = BRIEF_COMMAND_BYTES;
+        let fits = |argument: &&Text| room.checked_sub(argument.as_bytes().len() + 1).map(|left| room = left).is_some();
+        self.view_with(self.command.iter().take_while(fits).cloned().collect())
+    }
+
+    fn view_with(&self, command: Vec<Text>) -> Run {
         let (life, failure) = (&self.life, self.life.failure());
         let (exit_code, signal) = match life.exit() {
             Some(Exit::Code(code)) => (Some(code), None),
@@ -112,7 +125,7 @@ impl Record {
             stop_reason: self.stop_reason.clone(),
             pid: self.main.map(|main| main.pid),
             cgroup: self.cgroup.clone(),
-            command: self.command.clone(),
+            command,
             cwd: self.cwd.clone(),
             labels: self.labels.clone(),
             started_at: life.started.wall,

@@ -83,17 +83,20 @@ async fn kill(State(daemon): Shared, target: Ref, Body(kill): Body<Kill>) -> Res
 #[utoipa::path(post, path = "/v1/runs/{ref}/pause", tag = "runs", params(Ref), responses((status = 200, description = "The paused run", body = Run)))]
 async fn pause(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
     let id = daemon.with(|engine| target.target(engine).and_then(|id| engine.freeze(id, true).map(|()| id))).await?;
-    let frozen =
-        daemon.until_run(id, |record| !matches!(record.life.state(), api::State::Running | api::State::Lingering));
+    let frozen = daemon.until(id, |engine| {
+        let thawed = matches!(engine.record(id)?.life.state(), api::State::Running | api::State::Lingering);
+        (!thawed || engine.entry(id).is_none_or(|entry| !entry.freezing)).then(|| engine.view(id)).transpose()
+    });
     let Ok(run) = tokio::time::timeout(FREEZING, frozen).await else {
         daemon.now(|engine| engine.freeze(id, false))?;
-        return Err(Code::AgentBusy.error(format!(
-            "run {id} did not freeze, and goes on: it was resumed, or a process of it is stuck in the kernel"
-        )));
+        return Err(Code::AgentBusy
+            .error(format!("run {id} did not freeze, and goes on: a process of it is stuck in the kernel")));
     };
     match run? {
         run if run.state == api::State::Paused => Ok(Json(run)),
-        Run { name, state, .. } => Err(Code::NotRunning.error(format!("{name} is {state}, so it cannot be paused"))),
+        Run { name, state, .. } => {
+            Err(Code::NotRunning.error(format!("{name} was resumed or ended before it froze, and is {state}")))
+        }
     }
 }
 

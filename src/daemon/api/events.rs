@@ -1,7 +1,5 @@
 //! The stream of events.
 
-use std::convert::Infallible;
-
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
@@ -43,13 +41,20 @@ async fn events(
         if seq >= end {
             return None;
         }
-        tokio::select! {
+        let left = tokio::select! {
             biased;
-            grown = head.wait_for(|head| *head > seq) => grown.ok().map(drop)?,
-            () = daemon.left() => return None,
+            _ = head.wait_for(|head| *head > seq) => false,
+            () = daemon.left() => true,
+        };
+        if left {
+            return None;
         }
-        let (page, seq) = daemon.now(|engine| engine.feed.after(&engine.store, seq)).ok()?;
-        Some((Ok::<_, Infallible>(page), (daemon, head, seq)))
+        // A failure breaks the body off, so that it is not taken for a whole one.
+        let (page, seq) = match daemon.now(|engine| engine.feed.after(&engine.store, seq)) {
+            Ok((page, seq)) => (Ok(page), seq),
+            Err(error) => (Err(error), end),
+        };
+        Some((page, (daemon, head, seq)))
     });
     Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], Body::from_stream(pages)))
 }

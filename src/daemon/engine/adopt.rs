@@ -1,5 +1,6 @@
 //! Cgroups of ours that the database does not know, after it was restored or deleted.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::Engine;
@@ -37,23 +38,24 @@ fn run_dirs(dir: &Path, found: &mut Vec<(RunId, PathBuf)>) {
 impl Engine {
     /// Records each run that has a process and no record, and removes the cgroups that are only left over.
     pub(super) fn adopt_unrecorded(&mut self, holdings: &Holdings) -> Result<Vec<RunId>> {
-        let (mut found, mut adopted) = (Vec::new(), Vec::new());
+        let (mut found, mut records, mut stale) = (Vec::new(), Vec::new(), Vec::new());
         run_dirs(&self.root.join(AGENTS), &mut found);
-        // A parent that ended while the daemon was away has an empty cgroup, and its zombie is still worth a record.
-        let is_wanted = |id: &RunId, dir: &Path| {
-            holdings.contains_key(id) || Events::read(dir).map_or(true, |events| events.populated)
-        };
-        let mut stale = Vec::new();
-        for (id, dir) in found.into_iter().filter(|(id, _)| !self.runs.contains_key(id)).collect::<Vec<_>>() {
-            if is_wanted(&id, &dir) && self.store.run(id)?.is_none() {
-                let record = self.record_from_label(id, &dir)?;
-                tracing::warn!(run = %id, name = record.name, "adopted from its cgroup: the database has no record of it");
-                self.enter(record);
-                self.journal.insert(id);
-                adopted.push(id);
+        for (id, dir) in found.into_iter().filter(|(id, _)| !self.runs.contains_key(id)) {
+            // One that ended while no daemon was there has an empty cgroup, and its zombie is still worth a record.
+            let is_wanted = holdings.contains_key(&id) || Events::read(&dir).map_or(true, |events| events.populated);
+            if is_wanted && self.store.run(id)?.is_none() {
+                records.push(self.record_from_label(id, &dir));
             } else {
                 stale.push((id, dir));
             }
+        }
+        // In the order of their launches, parents come first and an agent's newest run becomes its latest.
+        records.sort_by_key(|record| record.life.started.mono);
+        let adopted = records.iter().map(|record| record.id).collect();
+        let mut latest = HashMap::new();
+        for record in records {
+            let older = latest.insert(record.name.clone(), record.id).or(self.store.latest_run(&record.name)?);
+            self.adopt(record, older)?;
         }
         for (id, dir) in stale.into_iter().rev() {
             if Events::read(&dir).is_ok_and(|events| !events.populated) {
@@ -63,26 +65,31 @@ impl Engine {
         Ok(adopted)
     }
 
-    fn record_from_label(&mut self, id: RunId, dir: &Path) -> Result<Record> {
-        let labelled =
-            label::read(dir, label::RUN).ok().flatten().and_then(|label| serde_json::from_slice::<Record>(&label).ok());
-        let mut record =
-            labelled.filter(|record| record.id == id).unwrap_or_else(|| self.record_from_processes(id, dir));
-        record.cgroup = Some(dir.to_owned().into());
-        if let Some(latest) = self.store.latest_run(&record.name)? {
-            // A restored record of the agent may be live, or about to be replaced. Either would make a duplicate.
-            self.retire(latest);
-            record.attempt = record.attempt.max(self.record(latest).map_or(0, |latest| latest.attempt) + 1);
+    fn record_from_label(&self, id: RunId, dir: &Path) -> Record {
+        let label = label::read(dir, label::RUN).ok().flatten();
+        let labelled = label.and_then(|label| serde_json::from_slice::<Record>(&label).ok());
+        let record = labelled.filter(|record| record.id == id).unwrap_or_else(|| self.record_from_processes(id, dir));
+        Record { cgroup: Some(dir.to_owned().into()), ..record }
+    }
+
+    /// Makes `record` its agent's latest run, after `older`.
+    fn adopt(&mut self, mut record: Record, older: Option<RunId>) -> Result<()> {
+        if let Some(older) = older {
+            self.retire(older);
+            record.attempt = record.attempt.max(self.record(older).map_or(0, |older| older.attempt) + 1);
         }
         if self.store.declared(&record.name)?.is_none() {
             // Its environment went with the database.
             record.life.policy.restart = Restart::Never;
         }
-        Ok(record)
+        tracing::warn!(run = %record.id, name = record.name, "adopted from its cgroup: the database has no record of it");
+        self.journal.insert(record.id);
+        self.enter(record);
+        Ok(())
     }
 
-    /// Makes sure that an older run of an adopted run's agent is not replaced.
-    fn retire(&mut self, id: RunId) {
+    /// Makes sure that a run is not replaced.
+    pub(super) fn retire(&mut self, id: RunId) {
         match self.entry_mut(id) {
             Some(entry) if entry.is_live() => entry.record.life.policy.restart = Restart::Never,
             _ => self.observe(id, Observation::Stop(Order::new(Cause::Requested))),
@@ -94,7 +101,7 @@ impl Engine {
         let mut record = Record::new(id, format!("adopted-{:016x}", id.0), Origin::Detached, life, self.boot.clone());
         let first = Group::at(dir).own_pids().unwrap_or_default().into_iter().min().and_then(process::describe);
         record.command = first.map(|process| process.command).unwrap_or_default();
-        record.parent = group::runs_in(dir).nth(1).filter(|parent| self.runs.contains_key(parent));
+        record.parent = group::runs_in(dir).nth(1);
         record.streams.log_max = LOG_MAX;
         record
     }

@@ -49,15 +49,23 @@ impl Engine {
         self.confine(self.run_of(caller)?, target, "act on anything")
     }
 
+    /// The open items that a stop of `id` would close.
+    fn open_items_below(&self, id: RunId) -> i32 {
+        self.entry(id).map_or(0, |entry| {
+            entry.items.open + entry.children.iter().map(|child| self.open_items_below(*child)).sum::<i32>()
+        })
+    }
+
     /// Records a stop and begins it. On an ended run it only cancels a pending restart.
     pub fn stop(&mut self, id: RunId, stop: &Stop, then: Then) -> Result<()> {
         stop.reason.iter().try_for_each(|reason| validate::title("the reason", reason))?;
         self.check_main(id);
+        let open = if stop.if_idle { self.open_items_below(id) } else { 0 };
         let Some(entry) = self.entry_mut(id) else {
             return Ok(());
         };
-        let (name, open) = (&entry.record.name, entry.items.open);
-        if stop.if_idle && open > 0 && !entry.record.life.main_has_ended() {
+        let name = &entry.record.name;
+        if open > 0 && !entry.record.life.main_has_ended() {
             return Err(
                 Code::AgentBusy.error(format!("{name} is not idle: it has {open} open item(s); see `vigil item ls`"))
             );
@@ -120,6 +128,10 @@ impl Engine {
         }
         let failed = |error| Code::Internal.error(format!("cannot freeze or thaw {}: {error}", group.dir().display()));
         controllers::freeze(group.dir(), frozen).map_err(failed)?;
+        if let Some(entry) = self.entry_mut(id) {
+            entry.freezing = frozen;
+            entry.changed.notify_waiters();
+        }
         self.read_cgroup(id);
         self.settle()
     }

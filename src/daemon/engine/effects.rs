@@ -10,6 +10,7 @@ use crate::lifecycle::{Effect, RunId, Signal};
 use crate::linux::cgroup::group::{self, Group};
 use crate::linux::cgroup::{controllers, label, mount};
 use crate::linux::pidfd::Pidfd;
+use crate::store::Origin;
 
 /// A stopped process runs no handler until it is continued.
 const TERM: &[Signal] = &[Signal::TERM, Signal::CONT];
@@ -25,13 +26,16 @@ fn send(run: RunId, pidfd: &Pidfd, signals: &[Signal]) {
     report(run, "send a signal", signals.iter().try_for_each(|signal| pidfd.signal(*signal)));
 }
 
+fn is_in(pid: u32, run: RunId) -> bool {
+    mount::membership(pid).is_ok_and(|path| group::runs_in(&path).next() == Some(run))
+}
+
 /// Signals the run's own processes that are not in `done`, and says whether there were any.
 fn signal_members(run: RunId, group: &Group, signals: &[Signal], done: &mut HashSet<u32>) -> io::Result<bool> {
     let before = done.len();
     for pid in group.own_pids()?.into_iter().filter(|pid| done.insert(*pid)) {
         // The pid may have been reused since it was listed, so the process is asked for once it is pinned.
-        let is_member = || mount::membership(pid).is_ok_and(|path| group::runs_in(&path).next() == Some(run));
-        if let Some(pidfd) = Pidfd::open(pid)?.filter(|_| is_member()) {
+        if let Some(pidfd) = Pidfd::open(pid)?.filter(|_| is_in(pid, run)) {
             send(run, &pidfd, signals);
         }
     }
@@ -44,7 +48,8 @@ impl Entry {
         self.record.main.map(|main| main.pid).zip(self.pidfd(Role::Main)).filter(|_| !self.record.life.main_has_ended())
     }
 
-    fn term(&mut self, whom: Termed) {
+    /// The processes in `done` are passed over.
+    fn term(&mut self, whom: Termed, mut done: HashSet<u32>) {
         let (id, had) = (self.record.id, self.termed);
         if had >= whom {
             return;
@@ -54,12 +59,8 @@ impl Entry {
         // While they are frozen no process can fork past the list, and no handler starts a helper that would be on it.
         let members = group.as_ref().filter(|_| whom == Termed::All);
         members.inspect(|group| report(id, "freeze", controllers::freeze(&group.main(), true)));
-        let mut done = HashSet::new();
-        if let Some((pid, main)) = self.living_main() {
-            done.insert(pid);
-            if had == Termed::Nobody {
-                send(id, main, TERM);
-            }
+        if let Some((_, main)) = self.living_main().filter(|(pid, _)| done.insert(*pid) && had == Termed::Nobody) {
+            send(id, main, TERM);
         }
         if let Some(group) = members {
             let mut round = || signal_members(id, group, TERM, &mut done);
@@ -96,7 +97,27 @@ impl Entry {
 }
 
 impl Engine {
+    /// Deals with the `vigil run` and `vigil exec` processes in a run, which would pass its TERM on to their
+    /// subagents, and gives their pids. One whose subagent is being stopped ends with that.
+    fn spare_clients(&self, id: RunId) -> HashSet<u32> {
+        let mut spared = HashSet::new();
+        for child in self.children(id).into_iter().filter_map(|child| self.entry(child)) {
+            let Some((client, pidfd)) = child.record.client.zip(child.pidfd(Role::Client)) else {
+                continue;
+            };
+            if child.record.life.kill_at().is_some() {
+                spared.insert(client.pid);
+            } else if child.record.origin == Origin::InPlace && is_in(client.pid, id) {
+                // Its command is a background one, and falls to the keeper.
+                send(id, pidfd, &[Signal::KILL]);
+                spared.insert(client.pid);
+            }
+        }
+        spared
+    }
+
     pub(super) fn carry_out(&mut self, id: RunId, effect: Effect) {
+        let spared = if effect == Effect::TermAll { self.spare_clients(id) } else { HashSet::new() };
         let Some(entry) = self.runs.get_mut(&id) else {
             return;
         };
@@ -105,7 +126,7 @@ impl Engine {
             _ if !entry.is_live() => {}
             Effect::TermMain | Effect::TermAll => {
                 crash_point!("daemon.stop.committed");
-                entry.term(if effect == Effect::TermMain { Termed::Main } else { Termed::All });
+                entry.term(if effect == Effect::TermMain { Termed::Main } else { Termed::All }, spared);
             }
             Effect::Kill => entry.kill(),
             Effect::AskOutput => self.ask_for_output(id),

@@ -17,6 +17,8 @@ pub struct Entry {
     pub record: Record,
     /// Duplicates of the keeper's ends of its streams, from which a new keeper is seeded.
     pub descriptors: Descriptors,
+    /// Whether the last request about its freezer was to freeze.
+    pub freezing: bool,
     pub(super) pidfds: [Option<Pidfd>; 3],
     pub(super) watches: Vec<WatchDescriptor>,
     pub(super) custody: Custody,
@@ -101,6 +103,7 @@ impl Entry {
             has_cgroup: record.cgroup.is_some(),
             record,
             descriptors: Descriptors::new(),
+            freezing: false,
             pidfds: [None, None, None],
             watches: Vec::new(),
             custody: Custody::None,

@@ -130,17 +130,21 @@ impl Engine {
         let Some(group) = entry.group() else {
             return Rest::Nothing;
         };
-        let (main, has_subagents) = (entry.record.main.map(|main| main.pid), entry.below.live > 0);
-        // While a subagent populates the run's cgroup, only the cgroups inside it tell when its own processes are gone.
-        if has_subagents {
-            for dir in group.own_dirs().unwrap_or_default() {
-                report(id, "watch a cgroup", self.watch_file(id, &Events::file(&dir)));
-            }
+        let main = entry.record.main.map(|main| main.pid);
+        let read = || {
+            read_rest(&group, main).unwrap_or_else(|error| {
+                report(id, "read its cgroup", Err(error));
+                Rest::Something
+            })
+        };
+        if read() == Rest::Nothing {
+            return Rest::Nothing;
         }
-        read_rest(&group, main).unwrap_or_else(|error| {
-            report(id, "read its cgroup", Err(error));
-            Rest::Something
-        })
+        // While a subagent populates the run's cgroup, only the cgroups inside it tell when its own processes are gone.
+        for dir in group.own_dirs().unwrap_or_default() {
+            report(id, "watch a cgroup", self.watch_file(id, &Events::file(&dir)));
+        }
+        read()
     }
 
     fn read_oom(&mut self, id: RunId, main_ended: bool) {

@@ -10,7 +10,7 @@ use crate::api::{Code, Launch, Limits, Result};
 use crate::crash::crash_point;
 use crate::daemon::caller::Caller;
 use crate::daemon::validate;
-use crate::lifecycle::{Backoff, Cause, Life, Observation, Order, Policy, RunId, State};
+use crate::lifecycle::{Backoff, Life, Policy, RunId, State};
 use crate::linux::cgroup::group::AGENTS;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::process::{self, Identity};
@@ -40,12 +40,11 @@ pub enum Admission {
 }
 
 /// What a launch says about the world outside it, once that has been looked up.
-#[derive(Default)]
-struct Setting {
-    parent: Option<RunId>,
-    owner: Option<(Identity, Pidfd)>,
-    client: Option<(Identity, Pidfd)>,
-    streak: u32,
+pub(super) struct Setting {
+    pub parent: Option<RunId>,
+    pub owner: Option<(Identity, Pidfd)>,
+    pub client: Option<(Identity, Pidfd)>,
+    pub streak: u32,
 }
 
 /// The part of a launch that a later `start` repeats.
@@ -105,26 +104,6 @@ impl Engine {
         self.spawn(id, &application.declared.launch, std::mem::take(&mut application.descriptors));
         let _ = self.settle();
         Ok(Admission::Recorded(id))
-    }
-
-    /// The launch that makes the next run of `id`'s agent, below the same parent while that lives.
-    pub fn relaunch_of(&self, id: RunId) -> Result<Declared> {
-        let record = self.record(id)?;
-        let Some(mut declared) = self.store.declared(&record.name)? else {
-            let why = "it was tracked, run by `vigil exec` or adopted from its cgroup; use `vigil run --name`";
-            return Err(Code::Unsupported.error(format!("vigil does not know how to launch {}: {why}", record.name)));
-        };
-        let parent = record.parent.filter(|parent| self.entry(*parent).is_some_and(Entry::is_live));
-        declared.launch.parent = parent.map(|parent| parent.to_string());
-        declared.launch.no_parent = parent.is_none();
-        declared.launch.background &= parent.is_some();
-        declared.launch.owner = record
-            .owner
-            .filter(|owner| {
-                owner.open().is_ok_and(|open| open.is_some_and(|owner| owner.has_ended().is_ok_and(|ended| !ended)))
-            })
-            .map(|owner| owner.pid);
-        Ok(declared)
     }
 
     /// The run that has `name` and will soon be out of the way. One that is really alive makes the name busy.
@@ -258,7 +237,7 @@ impl Engine {
     }
 
     /// Commits the intent to launch.
-    fn admit(&mut self, declared: &Declared, setting: Setting, key: Option<&str>) -> Result<RunId> {
+    pub(super) fn admit(&mut self, declared: &Declared, setting: Setting, key: Option<&str>) -> Result<RunId> {
         let launch = &declared.launch;
         self.ensure_keeper()?;
         setting.parent.map(|parent| self.check_parent(parent)).transpose()?;
@@ -336,57 +315,5 @@ impl Engine {
         self.enter(record);
         self.tell_ancestors(id);
         Ok(id)
-    }
-
-    /// Launches each replacement that is due and has room. Says whether that changed anything.
-    pub(super) fn replace_due(&mut self) -> bool {
-        if self.due.is_empty() || self.closing || self.journal.error.is_some() {
-            return false;
-        }
-        let mut changed = false;
-        for id in std::mem::take(&mut self.due) {
-            let Some((entry, replacement)) =
-                self.entry(id).and_then(|entry| Some((entry, entry.record.life.replacement()?)))
-            else {
-                continue;
-            };
-            let result = if entry.record.draining { None } else { Some(self.replace(id, replacement.streak)) };
-            match result {
-                Some(Ok(())) => changed = true,
-                Some(Err(error))
-                    if matches!(error.code, Code::NotRunning | Code::NotFound | Code::Unsupported | Code::Invalid)
-                        && !self.is_paused_above(id) =>
-                {
-                    tracing::warn!(run = %id, %error, "its restart is cancelled");
-                    self.observe(id, Observation::Stop(Order::new(Cause::Requested)));
-                    changed = true;
-                }
-                waiting => {
-                    self.due.insert(id);
-                    if waiting.is_some_and(|result| result.is_err_and(|error| error.code == Code::StorageFull)) {
-                        self.set_timer(super::sensors::Timer::Commit, super::ledger::RETRY);
-                    }
-                }
-            }
-        }
-        changed
-    }
-
-    fn is_paused_above(&self, id: RunId) -> bool {
-        self.ancestors(id).next().is_some_and(|parent| parent.record.life.state() == State::Paused)
-    }
-
-    fn replace(&mut self, id: RunId, streak: u32) -> Result<()> {
-        let declared = self.relaunch_of(id)?;
-        let Record { parent, owner, .. } = *self.record(id)?;
-        self.check_launch(&declared.launch)?;
-        if owner.is_some() && declared.launch.owner.is_none() {
-            return Err(Code::NotFound.error("its owner has died"));
-        }
-        let owner = declared.launch.owner.map(|pid| find_living(pid, "the owner")).transpose()?;
-        let new = self.admit(&declared, Setting { parent, owner, client: None, streak }, None)?;
-        self.metrics.restarts += 1;
-        self.spawn(new, &declared.launch, Descriptors::new());
-        Ok(())
     }
 }

@@ -97,7 +97,7 @@ impl Ledger<'_> {
     /// Announces an item's state. `sign` is 1 if it opened, -1 if it closed, and otherwise 0.
     pub fn item_event(&mut self, item: &Item, sign: i32) -> Result<()> {
         self.tallies.entry(item.run).or_default().add(Tally::of(item, sign));
-        let run = self.runs.get(&item.run).map(|entry| entry.record.view());
+        let run = self.runs.get(&item.run).map(|entry| entry.record.brief_view());
         self.event(format!("item.{}", item.state), run, Some(item.clone()))
     }
 

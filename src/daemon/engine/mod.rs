@@ -14,6 +14,7 @@ mod link;
 mod observe;
 mod prune;
 mod recover;
+mod relaunch;
 mod sensors;
 mod spawn;
 mod tidy;

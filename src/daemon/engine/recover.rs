@@ -22,14 +22,15 @@ use crate::linux::cgroup::controllers::Controllers;
 use crate::linux::cgroup::group::{AGENTS, Events};
 use crate::linux::{clock, process};
 use crate::protocol::keeper::{Descriptors, Held, Phase, Request};
-use crate::store::{Origin, Store};
+use crate::store::{self, Origin, Store};
 
 impl Engine {
     /// Returns once every record is equal to the kernel's truth.
     pub fn recover(home: Home, config: Config) -> Result<Self> {
         // A database that is refused leaves the keeper and its agents untouched.
         let store = Store::open(&home.database(), config.durability)?;
-        let (records, head) = (store.open_runs()?, store.event_range()?.1);
+        let read = store.open_runs().and_then(|records| Ok((records, store.event_range()?.1)));
+        let (records, head) = read.map_err(store::in_file(&home.database()))?;
         let (link, holdings) = Link::open(&home)?;
         crash_point!("daemon.recovery.greeted");
         let root = PathBuf::from(&link.welcome().cgroup_root.0);
@@ -111,7 +112,10 @@ impl Engine {
         entry.record.boot.clone_from(&self.boot);
         // No cgroup outlives a boot, so one that is populated proves the stored id wrong.
         if !entry.group().is_some_and(|group| Events::read(group.dir()).is_ok_and(|events| events.populated)) {
-            (entry.record.owner, entry.record.client) = (None, None);
+            entry.record.client = None;
+            if entry.record.owner.take().is_some() {
+                self.retire(id);
+            }
             self.observe(id, Observation::Rebooted);
         }
         self.journal.touch(id);

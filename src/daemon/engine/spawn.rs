@@ -38,6 +38,9 @@ fn environment(launch: &Launch) -> Vec<Text> {
         parts.next().zip(parts.next())
     }));
     env.extend(launch.env.iter().map(|(name, value)| (OsStr::new(name), &*value.0)));
+    if launch.tty {
+        env.entry(OsStr::new("TERM")).or_insert(OsStr::new("xterm-256color"));
+    }
     for name in &launch.unset_env {
         env.remove(&*name.0);
     }

@@ -107,6 +107,14 @@ impl Engine {
         let is_live = |id| self.entry(id).is_some_and(|entry| entry.is_live() || self.journal.holds_end_of(id));
         let live = self.runs.values().map(|entry| &entry.record).filter(|record| is_live(record.id) && wanted(record));
         let mut runs: Vec<_> = live.map(|record| self.view_of(record, false)).collect();
+        if !filter.live && !filter.all {
+            // A subagent's crash stays in sight for its whole backoff too.
+            let backing_off = |record: &&Record| record.parent.is_some() && record.life.replacement().is_some();
+            let ended = self.runs.values().map(|entry| &entry.record).filter(|record| !is_live(record.id));
+            runs.extend(
+                ended.filter(backing_off).filter(|record| wanted(record)).map(|record| self.view_of(record, false)),
+            );
+        }
         if !filter.live {
             let ended = |record: Record, archived| {
                 (!is_live(record.id) && wanted(&record)).then(|| self.view_of(&record, archived))

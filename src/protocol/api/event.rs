@@ -20,7 +20,7 @@ pub struct Event {
     /// `run.<state>`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`, `run.restart_cancelled`,
     /// `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
     pub kind: String,
-    /// The run after the change, or the run that holds the item.
+    /// The run after the change, or the run that holds the item, with only the first 1 KiB of its arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
     /// The item after the change.
@@ -38,7 +38,6 @@ impl Event {
 /// A place in the history of events: `SEQ`, or `EPOCH:SEQ`, which also detects a restored database.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-
 pub struct Cursor {
     /// The epoch in which `seq` was seen.
     pub epoch: Option<String>,
