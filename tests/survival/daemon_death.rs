@@ -1,5 +1,7 @@
 //! The daemon's death costs an agent nothing: no byte, no status and no deadline.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::common::*;
@@ -150,4 +152,29 @@ fn a_foreground_run_whose_caller_died_with_the_daemon_is_stopped() {
     drop(caller);
     vigil.start();
     assert_fields(&vigil.wait("a"), json!({"state": "stopped", "cause": "owner_died"}));
+}
+
+/// The daemon learns of all these at once, and must not take credit for an end that it did not cause.
+#[test]
+fn a_run_that_ended_by_itself_unseen_keeps_its_result_whatever_was_due_to_stop_it() {
+    for suspended in [false, true] {
+        let (vigil, overdue) = (Vigil::without_revival(), Timestamp::now() + Duration::from_secs(3));
+        let owner = vigil.bystander();
+        let parent = vigil.launch(json!({"command": ["sleep", "3600"]}));
+        let threats = [
+            ("parent", json!(parent.id())),
+            ("owner", json!(owner.process.pid)),
+            ("timeout", json!("2s")),
+            ("heartbeat", json!("2s")),
+        ];
+        let runs = threats.map(|(field, value)| vigil.launch(json!({"command": ["sleep", "3600"], field: value})));
+        let daemon = vigil.daemon();
+        if suspended { daemon.suspend() } else { daemon.kill() }
+        runs.iter().chain([&parent]).for_each(|run| run.process().kill());
+        owner.process.kill();
+        until("the deadlines to pass", || Timestamp::now() > overdue);
+        daemon.signal(Signal::CONT);
+        vigil.start();
+        assert_eq!(vigil.json(&["ps", "--all"]).each("state"), ["crashed"; 5], "suspended: {suspended}");
+    }
 }
