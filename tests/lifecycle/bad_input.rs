@@ -51,7 +51,7 @@ fn a_malformed_launch_is_refused_with_its_cause() {
         (json!({"cwd": "relative"}), "cwd"),
         (json!({"cwd": "/a\0b"}), "NUL"),
         (json!({"env": {"A": "a\0b"}}), "NUL"),
-        (json!({"env": {"A=B": "c"}}), "A=B"),
+        (json!({"env": {"A=B": "c"}}), "env"),
         (json!({"labels": {"a": 1}}), "labels"),
         (json!({"labels": {"": "a"}}), "label"),
         (json!({"name": ""}), "name"),
@@ -68,7 +68,7 @@ fn a_malformed_launch_is_refused_with_its_cause() {
         (json!({"umask": 0o1000}), "umask"),
         (json!({"owner": 0}), "0"),
         (json!({"owner": -1}), "owner"),
-        (json!({"tty": true, "tty_size": {"rows": 0, "cols": 0}}), "size"),
+        (json!({"tty": true, "tty_size": {"rows": 0, "cols": 0}}), "rows"),
         (json!({"foreground": ["stdin"]}), "descriptor"),
     ];
     let wrong = cases.into_iter().filter_map(|(fields, cause)| {

@@ -192,3 +192,50 @@ fn launches_go_on_after_a_new_binary_is_renamed_over_the_running_one() {
     vigil.status();
     vigil.cli(&["run", "--", "sh", "-c", "exit 5"]).exits(5);
 }
+
+#[test]
+fn a_launch_that_hangs_before_its_exec_holds_up_nobody_and_can_be_stopped() {
+    let vigil = Vigil::started();
+    let other = vigil.sleeper(&[]);
+    fs::write(vigil.root.join("agents/cgroup.freeze"), "1").unwrap();
+    let caller = vigil.spawn(&["run", "-d", "--name", "a", "--", "touch", "ran"]);
+    let run = vigil.await_state("a", "starting");
+    until("its process", || cgroup::populated(run.cgroup()));
+    vigil.crash_and_recover();
+    vigil.ok(&["kill", other.id()]);
+    assert_eq!(vigil.inspect("a")["state"], "starting");
+
+    vigil.ok(&["stop", "--grace", "10ms", "a"]);
+    caller.finish();
+    assert!(!vigil.path("ran").exists() && !cgroup::populated(run.cgroup()));
+    assert!(!vigil.run_events(run.id()).contains(&"run.running".into()));
+}
+
+#[test]
+fn at_its_descriptor_limit_vigil_refuses_launches_and_still_looks_after_what_runs() {
+    let vigil = Vigil::new();
+    vigil.shell("ulimit -n 200; vigil daemon start").finish().ok();
+    let daemon = vigil.daemon();
+    let body = json!({"command": ["sleep", "3600"], "interactive": true, "open_files": {"soft": 64, "hard": 64}});
+    let (mut runs, mut refusals) = (Vec::new(), 0);
+    while refusals < 3 {
+        match vigil.post("/v1/runs", body.clone()) {
+            answer if answer.status == 201 => runs.push(answer.json()),
+            answer => {
+                assert!(
+                    answer.text().contains("open files") || answer.text().contains("descriptor"),
+                    "{}",
+                    answer.text()
+                );
+                refusals += 1;
+            }
+        }
+    }
+    assert!(runs.len() > 10 && daemon.is_alive());
+    vigil.crash_and_recover();
+    vigil.kill_keeper();
+    vigil.status();
+    assert_eq!(vigil.json(&["ps", "--live"]).list().len(), runs.len());
+    runs.iter().for_each(|run| drop(vigil.post(&format!("/v1/runs/{}/stop", run.id()), json!({})).expect(200)));
+    vigil.launch(body);
+}

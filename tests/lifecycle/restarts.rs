@@ -201,3 +201,25 @@ fn an_agent_can_restart_itself() {
     vigil.detach(&["--name", "a"], "mkdir once && vigil restart a; exec sleep 3600");
     assert_eq!(await_attempt(&vigil, "run.running", 2)["parent"], Value::Null);
 }
+
+#[test]
+fn a_restart_that_finds_no_room_waits_for_it() {
+    let vigil = Vigil::new().with_config("[capacity]\nruns = 1\n");
+    let first = vigil.sleeper(&["--name", "a", "--restart", "always", "--backoff", "1s"]);
+    first.process().kill();
+    let usurper = vigil.launch(json!({"command": ["sleep", "3600"]}));
+    let due = vigil.inspect("a").time("next_restart_at");
+    until("the restart to be due", || jiff::Timestamp::now() > due);
+    vigil.crash_and_recover();
+    assert_eq!(attempts(&vigil), 1);
+    usurper.process().kill();
+    await_attempt(&vigil, "run.running", 2);
+}
+
+#[test]
+fn a_crashed_subagent_stays_in_ps_for_its_backoff_too() {
+    let vigil = Vigil::new();
+    let parent = vigil.sleeper(&[]);
+    vigil.sleeper(&["--parent", parent.id(), "--restart", "always", "--backoff", "1h"]).process().kill();
+    assert_eq!(vigil.json(&["ps"]).each("state"), ["running", "crashed"]);
+}

@@ -236,3 +236,18 @@ fn a_paused_run_whose_main_process_is_killed_ends_with_its_leftovers() {
     assert_fields(&vigil.wait(run.id()), json!({"state": "crashed", "signal": "SIGKILL"}));
     assert!(!child.is_alive());
 }
+
+#[test]
+fn a_pause_that_a_resume_overtakes_is_answered_and_the_record_follows_the_kernel() {
+    let vigil = Vigil::new();
+    let run = vigil.sleeper(&[]);
+    for _ in 0..20 {
+        let daemon = vigil.daemon();
+        daemon.suspend();
+        let verbs = ["pause", "resume"].map(|verb| vigil.request("POST", &format!("/v1/runs/{}/{verb}", run.id())));
+        let sent = verbs.map(|request| request.write().unwrap());
+        daemon.signal(Signal::CONT);
+        sent.into_iter().for_each(|connection| assert!(Response::read(connection).unwrap().status < 500));
+        assert_eq!(vigil.inspect(run.id())["state"] == "paused", cgroup::frozen(run.cgroup()));
+    }
+}

@@ -169,7 +169,11 @@ fn a_run_that_ended_by_itself_unseen_keeps_its_result_whatever_was_due_to_stop_i
         ];
         let runs = threats.map(|(field, value)| vigil.launch(json!({"command": ["sleep", "3600"], field: value})));
         let daemon = vigil.daemon();
-        if suspended { daemon.suspend() } else { daemon.kill() }
+        if suspended {
+            daemon.suspend()
+        } else {
+            daemon.kill()
+        }
         runs.iter().chain([&parent]).for_each(|run| run.process().kill());
         owner.process.kill();
         until("the deadlines to pass", || Timestamp::now() > overdue);

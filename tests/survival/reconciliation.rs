@@ -103,6 +103,48 @@ fn a_restored_pending_restart_does_not_duplicate_the_run_that_it_became() {
     assert_eq!(cgroup::pids(vigil.root.join("agents")), [second.process().pid]);
 }
 
+/// The kernel lists cgroups in no order, so several agents make it all but certain that both orders occur.
+#[test]
+fn of_two_adopted_runs_of_one_agent_the_newer_has_the_name() {
+    let vigil = Vigil::without_revival();
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let newer = names.map(|name| {
+        let older = vigil.sleeper(&["--name", name]);
+        vigil.sleeper(&["--parent", name, "--background"]);
+        older.process().kill();
+        vigil.json(&["start", name])
+    });
+    vigil.kill_daemon();
+    delete_database(&vigil);
+    vigil.start();
+    newer.iter().for_each(|run| assert_eq!(vigil.inspect(run.text("name"))["id"], run["id"]));
+}
+
+#[test]
+fn an_unreadable_record_harms_no_other_and_its_live_run_is_adopted() {
+    let vigil = Vigil::new();
+    vigil.cli(&["run", "--name", "ended", "--", "true"]).ok();
+    let runs = ["damaged", "whole"].map(|name| vigil.sleeper(&["--name", name]));
+    vigil.ok(&["daemon", "stop"]);
+    let database = rusqlite::Connection::open(vigil.home.join(DATABASE[0])).unwrap();
+    database.execute("UPDATE runs SET record = '{' WHERE name != 'whole'", []).unwrap();
+    drop(database);
+
+    assert_eq!(vigil.json(&["ps", "--live"]).each("id"), runs.each_ref().map(Fields::id));
+    vigil.ok(&["stop", "damaged"]);
+    vigil.cli(&["run", "--name", "ended", "--", "true"]).ok();
+}
+
+#[test]
+fn a_home_that_was_deleted_under_a_live_vigil_does_not_get_a_second_one_for_the_same_agents() {
+    let vigil = Vigil::new();
+    let main = vigil.sleeper(&["--name", "a"]).process();
+    fs::remove_dir_all(&vigil.home).unwrap();
+    let listed = vigil.cli(&["--json", "ps"]);
+    assert!(main.is_alive());
+    assert!(cgroup::pids(vigil.root.join("daemon")).len() <= 1, "{listed:?}");
+}
+
 #[test]
 fn a_populated_cgroup_without_a_label_is_neither_killed_nor_hidden() {
     let vigil = Vigil::without_revival();
@@ -141,6 +183,7 @@ fn after_a_reboot_runs_are_lost_and_only_agents_with_a_policy_return() {
         let approval = vigil.open_item("plain", json!({"kind": "approval"}));
         let bystander = vigil.bystander();
         let tracked = vigil.track(&bystander.process, "tracked");
+        let owned = vigil.sleeper(&["--restart", "always", "--owner", &bystander.process.pid.to_string()]);
 
         vigil.kill_both();
         assert!(cgroup::destroy(&vigil.root));
@@ -153,7 +196,7 @@ fn after_a_reboot_runs_are_lost_and_only_agents_with_a_policy_return() {
         assert_eq!(vigil.item_states(&[&approval]), ["expired"]);
         assert_eq!(vigil.await_state("returning", "running")["attempt"], 2);
         vigil.let_pass("50ms");
-        for run in [plain, stopped, stopping] {
+        for run in [plain, stopped, stopping, owned] {
             assert_fields(&vigil.inspect(run.text("name")), json!({"id": run["id"], "next_restart_at": null}));
         }
         vigil.ok(&["kill", "tracked"]);

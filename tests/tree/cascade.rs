@@ -212,3 +212,44 @@ fn subagents_of_a_tracked_process_end_with_it() {
     assert_fields(&vigil.inspect(child.id()), json!({"parent": top.id(), "state": "stopped", "cause": "parent_ended"}));
     vigil.await_no_run_cgroups();
 }
+
+#[test]
+fn a_lingering_run_ends_with_its_last_process_though_background_work_began_since() {
+    let vigil = Vigil::new();
+    let child = vigil.gate();
+    let top = vigil.detach(&["--leftovers", "keep"], &format!("sleep 3600 & {}", child.say("$!")));
+    let leftover = child.hear_process();
+    vigil.await_state(top.id(), "lingering");
+    vigil.let_pass("50ms");
+    below(&vigil, &top, true);
+    vigil.let_pass("50ms");
+    leftover.kill();
+    vigil.await_event("run.exited", top.id());
+}
+
+/// Many agents take a second TERM as an order to quit at once.
+#[test]
+fn a_stop_gives_a_nested_command_one_term_though_its_wrapper_gets_one_too() {
+    let vigil = Vigil::new();
+    for wrapper in ["run", "exec"] {
+        let (ready, heard) = (vigil.gate(), vigil.gate());
+        let traps = format!("trap \"{}\" TERM; trap \"{}\" USR1", heard.say("term"), heard.say("usr1"));
+        let inner = format!("{traps}; {}; while :; do {}; done", ready.say("$$"), vigil.gate().hold());
+        let top = vigil.detach(&["--grace", "1h"], &format!("exec vigil {wrapper} --grace 1h -- sh -c '{inner}'"));
+        let nested = ready.hear_process();
+        vigil.refused(&["stop", "--wait", "200ms", top.id()], "still_stopping");
+        assert_eq!(heard.hear(), "term");
+        vigil.let_pass("200ms");
+        nested.signal(Signal::USR1);
+        assert_eq!(heard.hear(), "usr1", "vigil {wrapper}");
+        vigil.ok(&["kill", top.id()]);
+    }
+}
+
+#[test]
+fn stop_if_idle_spares_a_tree_with_a_subagent_in_mid_turn() {
+    let vigil = Vigil::new();
+    let top = vigil.sleeper(&[]);
+    vigil.open_item(below(&vigil, &top, false).id(), json!({"kind": "turn"}));
+    vigil.refused(&["stop", "--if-idle", top.id()], "agent_busy");
+}

@@ -64,3 +64,13 @@ fn a_turn_with_ten_thousand_items_closes_in_one_transaction_of_linear_cost() {
     // Linear growth gives a factor of 10, and quadratic growth 100.
     assert!(large < small * 40, "1,000 items took {small:?} and 10,000 took {large:?}");
 }
+
+#[test]
+fn a_long_prompt_is_not_stored_again_with_each_item() {
+    let vigil = unsynced();
+    vigil.detach(&["--name", "a"], &format!("exec sleep 3600 # {}", "a long prompt ".repeat(7000)));
+    let before = vigil.status().number("seq");
+    vigil.ok(&["item", "end", turn_with(&vigil, "one", 100).id()]);
+    let bytes = vigil.get(&format!("/v1/events?follow=false&since={before}")).body.len();
+    assert!(bytes < 1 << 20, "the events of 100 items take {bytes} bytes");
+}
