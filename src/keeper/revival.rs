@@ -25,7 +25,9 @@ use crate::protocol::keeper::Notice;
 
 /// The second delay. The first is none, and each later one is twice the last.
 const BACKOFF: Duration = Duration::from_millis(10);
-const BACKOFF_MAX: Duration = Duration::from_secs(30);
+/// The longest delay after a death, and after a start that failed, which a person may have to cure.
+const AFTER_DEATH: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// A daemon that answered requests for this long did not die of its start.
 const HEALTHY: Duration = Duration::from_secs(1);
 /// How many starts a command waits through, when they fail for a reason that may pass.
@@ -157,7 +159,7 @@ impl Revival {
         match self.start() {
             Ok(child) => self.child = Some(child),
             Err(error) => {
-                self.back_off();
+                self.back_off(AFTER_FAILURE);
                 self.fail(&format!("cannot start the daemon: {error}"), peers);
             }
         }
@@ -174,20 +176,21 @@ impl Revival {
             return;
         }
         let was_ready = self.standing.ready_at.is_some();
-        self.back_off();
+        let refused = matches!(ending, Some(Ending { exit: Some(Exit::Code(1..)), .. })) && !was_ready;
+        self.back_off(if refused { AFTER_FAILURE } else { AFTER_DEATH });
         match ending {
             Some(Ending { exit: Some(Exit::Code(0)), .. }) if died => {}
-            Some(Ending { words, .. }) if was_ready => tracing::warn!("the daemon died: {words}"),
+            Some(Ending { words, .. }) if was_ready => tracing::warn!("the daemon is gone: {words}"),
             Some(ending) => self.start_failed(&ending, peers),
             None => {}
         }
     }
 
-    fn back_off(&mut self) {
+    fn back_off(&mut self, longest: Duration) {
         if self.standing.ready_at.take().is_some_and(|since| clock::mono().since(since) >= HEALTHY) {
             self.standing.deaths = 0;
         }
-        let doubled = |times| BACKOFF.saturating_mul(2_u32.saturating_pow(times)).min(BACKOFF_MAX);
+        let doubled = |times| BACKOFF.saturating_mul(2_u32.saturating_pow(times)).min(longest);
         // A command that waits is not held up by the deaths that came before it.
         let count = if self.standing.waiting.is_empty() { self.standing.deaths } else { self.standing.attempts };
         self.standing.deaths = self.standing.deaths.saturating_add(1);
