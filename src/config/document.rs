@@ -12,6 +12,8 @@ use crate::api::{Code, Error, Result};
 
 /// The largest file that is read.
 const BYTES_MAX: u64 = 1 << 20;
+/// Anything longer before a `=` is not a key, and is not quoted.
+const KEY_SHOWN_MAX: usize = 128;
 
 /// A file's text.
 #[derive(Debug)]
@@ -45,12 +47,11 @@ impl Document {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let start = |error: &toml::de::Error| error.span().map(|span| span.start);
-        let parsed = Deserializer::parse(&self.text).map_err(|error| {
-            self.error(start(&error), start(&error).map_or("", |at| self.key_on_line(at)), error.message())
-        })?;
+        let parsed = Deserializer::parse(&self.text).map_err(|error| self.malformed(start(&error), error.message()))?;
         serde_path_to_error::deserialize(parsed).map_err(|error| {
             let message = error.inner().message();
-            let message = with_nearest(message).unwrap_or_else(|| message.to_owned());
+            let message =
+                with_nearest(message).unwrap_or_else(|| message.replace("expected u32", "expected a whole number"));
             self.error(start(error.inner()), error.path().to_string().trim_matches('.'), message)
         })
     }
@@ -66,11 +67,16 @@ impl Document {
         self.error(found.last(), &keys.join("."), why)
     }
 
-    /// What stands before `=` on a line that does not parse. The value may be a secret.
-    fn key_on_line(&self, offset: usize) -> &str {
-        let line = self.text.lines().nth(line_at(self.text.as_bytes(), offset) - 1).unwrap_or_default();
-        let key = line.split_once('=').map_or(line, |(key, _)| key).trim();
-        if line.contains('=') || key.starts_with('[') { key } else { "" }
+    /// A syntax error. Of its line only the key is shown, since the value may be a secret, and a
+    /// character that a word processor or a web page has slipped in, since that is hard to see.
+    fn malformed(&self, offset: Option<usize>, why: &str) -> Error {
+        let line = offset.and_then(|at| self.text.lines().nth(line_at(self.text.as_bytes(), at) - 1));
+        let line = line.unwrap_or_default().trim_start();
+        let key = line.split_once('=').map(|(key, _)| key).or(line.starts_with('[').then_some(line));
+        let key = key.map(str::trim).filter(|key| key.len() <= KEY_SHOWN_MAX && !key.starts_with('#'));
+        let odd = line.chars().find(|c| matches!(c, '\r' | '\u{a0}' | '\u{2000}'..='\u{201f}'));
+        let odd = odd.map(|c| format!("; the line has the character {c:?} (U+{:04X})", u32::from(c)));
+        self.error(offset, key.unwrap_or_default(), format_args!("{why}{}", odd.unwrap_or_default()))
     }
 
     fn error(&self, offset: Option<usize>, key: &str, why: impl Display) -> Error {

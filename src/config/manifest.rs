@@ -23,8 +23,7 @@ struct Manifest {
     name: Option<String>,
     #[serde(default)]
     defaults: Entry,
-    #[serde(default)]
-    agents: BTreeMap<String, Entry>,
+    agents: Option<BTreeMap<String, Entry>>,
 }
 
 /// `[agents.NAME]`, or `[defaults]` for what those leave out.
@@ -95,7 +94,10 @@ pub fn load(path: &Path, remote: bool) -> Result<Apply> {
 fn read(document: &Document, identity: String, dir: Option<&Path>) -> Result<Apply> {
     let manifest: Manifest = document.parse()?;
     let (mut agents, mut names) = (Vec::new(), BTreeSet::new());
-    for (name, own) in &manifest.agents {
+    // With --prune, a file that was emptied by accident would end every agent.
+    let empty =
+        || document.refuse(&["agents"], "there are none; add an [agents.NAME], or a bare [agents] to mean none");
+    for (name, own) in manifest.agents.as_ref().ok_or_else(empty)? {
         let agent = Agent { document, dir, name, own, defaults: &manifest.defaults };
         let replicas = own.replicas.or(manifest.defaults.replicas);
         if agents.len() + replicas.unwrap_or(1) as usize > MANIFEST_AGENTS {

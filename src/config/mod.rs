@@ -136,6 +136,19 @@ mod tests {
     }
 
     #[test]
+    fn a_pasted_character_that_breaks_a_line_is_named_and_the_value_is_not() {
+        for (text, code) in
+            [("durability\u{a0}= 'hidden'", "U+00A0"), ("durability = \u{201c}hidden\u{201d}", "U+201C")]
+        {
+            let message = parse(text).unwrap_err().message;
+            assert!(
+                message.contains("durability") && message.contains(code) && !message.contains("hidden"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
     fn an_error_names_the_line_the_key_and_the_nearest_valid_one() {
         for (text, expected) in [
             (&b"\n[total]\nmemroy = '4G'"[..], "line 3: total.memroy: unknown key `memroy`; did you mean `memory`?"),
@@ -145,6 +158,7 @@ mod tests {
             (b"[defaults]\n\ncpus = -1", "line 3: defaults.cpus: it must be a number of cores above 0"),
             (b"[total]\npids = 1\npids = 2", "line 3: pids: duplicate key"),
             (b"[total]\nmemory = 4G", "line 2: memory: "),
+            (b"[total]\npids = '2'", "line 2: total.pids: invalid type: string \"2\", expected a whole number"),
             (b"\n# caf\xe9", "line 2: this is not UTF-8"),
         ] {
             let message = parse(text).unwrap_err().message;

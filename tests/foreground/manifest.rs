@@ -122,6 +122,8 @@ fn a_manifest_that_cannot_be_applied_changes_nothing() {
         let message = v.refused(&["apply", "team/agents.toml", "--prune"], code);
         assert!(message.contains(said), "{message}");
     }
+    write(&v, "");
+    assert!(v.refused(&["apply", "team/agents.toml", "--prune"], "invalid").contains("there are none"));
     v.refused(&["apply", "missing.toml"], "not_found");
     assert_eq!(v.events().len(), events);
 }
@@ -169,7 +171,7 @@ fn each_agent_of_a_manifest_shows_how_it_really_ended_and_a_crash_stays_visible(
     assert_fields(&v.inspect("waiting"), json!({"id": waiting["id"], "state": "crashed"}));
     assert!(v.ok(&["ps"]).lines().any(|line| line.contains("waiting") && line.contains("crashed")));
     assert!(!v.inspect("waiting")["next_restart_at"].is_null());
-    apply(&v, "", &["--prune"]);
+    apply(&v, "[agents]", &["--prune"]);
     assert_fields(&v.inspect("waiting"), json!({"attempt": 1, "next_restart_at": null}));
 }
 
