@@ -5,7 +5,6 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::process::{getpid, getsid};
 use tokio::io::Interest;
 
 use super::run::job::Ended;
@@ -172,7 +171,7 @@ type Watched = tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>;
 /// The command is in this process group, so what a terminal sends has reached it already, but for
 /// the hang-up that only a session's leader gets.
 fn forward(caught: Caught, command: &Pidfd) {
-    let leader_only = caught.signal.0 == libc::SIGHUP && getsid(None) == Ok(getpid());
+    let leader_only = caught.signal.0 == libc::SIGHUP && caller::leads_session();
     if !caught.from_terminal || leader_only {
         let _ = command.signal(caught.signal);
     }

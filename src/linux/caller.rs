@@ -53,6 +53,11 @@ pub fn umask() -> u32 {
     mask.bits()
 }
 
+/// Whether this process leads its session. A leader outside this pid namespace is 0, which rustix cannot hold.
+pub fn leads_session() -> bool {
+    nix::unistd::getsid(None) == Ok(nix::unistd::getpid())
+}
+
 /// Blocks the signals that can be passed on to a command, in this thread and those that it starts,
 /// and gives a descriptor to read them from. One that the caller ignores, as under `nohup`, stays ignored.
 pub fn catch_signals() -> io::Result<SignalFd> {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
 use crate::api::TtySize;
@@ -18,12 +18,20 @@ pub fn size(terminal: impl AsFd) -> Option<TtySize> {
 /// Whether job control lets this process read the terminal and set its modes. It applies only to
 /// the controlling terminal, so any other is always ours.
 pub fn is_foreground(terminal: impl AsFd) -> bool {
-    tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+    foreground_group(terminal).is_none_or(|group| group == nix::unistd::getpgrp().as_raw())
 }
 
 /// Whether `terminal` is this process's controlling terminal.
 pub fn is_controlling(terminal: impl AsFd) -> bool {
-    tcgetpgrp(terminal).is_ok()
+    foreground_group(terminal).is_some()
+}
+
+/// A group whose leader is outside this pid namespace is 0, which rustix gives as an error.
+fn foreground_group(terminal: impl AsFd) -> Option<i32> {
+    match tcgetpgrp(terminal) {
+        Ok(group) => Some(group.as_raw_pid()),
+        Err(errno) => (errno == Errno::OPNOTSUPP).then_some(0),
+    }
 }
 
 /// Opens the terminal again, so that it can be non-blocking without the shell, which shares the

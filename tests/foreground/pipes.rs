@@ -188,6 +188,21 @@ fn the_callers_death_stops_the_run() {
 }
 
 #[test]
+fn a_run_is_stopped_once_its_callers_parent_and_its_reader_are_both_gone() {
+    let (v, (reader, writer)) = (Vigil::started(), std::io::pipe().unwrap());
+    let (gate, said) = (v.gate(), v.gate());
+    let server = format!("{0}; {1}; {0}; sleep 3600", said.say("alive"), gate.hold());
+    let parent = Job::start(v.shell(&format!("vigil run --name a -- sh -c \"{server}\"; :")).stdout(writer));
+    said.hear();
+    parent.process.kill();
+    gate.open();
+    said.hear();
+    v.await_state("a", "running");
+    drop(reader);
+    assert_fields(&v.wait("a"), json!({"state": "stopped", "cause": "owner_died"}));
+}
+
+#[test]
 fn the_streams_carry_on_while_the_daemon_and_the_keeper_die() {
     let v = Vigil::started();
     let mut job = v.spawn(&["run", "--", "sh", "-c", "cat; exit 7"]);

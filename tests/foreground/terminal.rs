@@ -112,8 +112,8 @@ fn a_full_screen_program_that_stops_itself_suspends_the_run() {
     let v = Vigil::started();
     // It takes Ctrl-Z as a key, restores the terminal, signals itself and waits to be continued.
     let program = "trap 'echo continued; exit' CONT; modes=$(stty -g); stty raw -echo; echo up; \
-        read -N 1; stty $modes; kill -TSTP 0; sleep 3600 & wait";
-    script(&v, "editor", &program.replace("read -N 1", "head -c 1 > /dev/null"));
+        head -c 1 > /dev/null; stty $modes; kill -TSTP 0; sleep 3600 & wait";
+    script(&v, "editor", program);
     let pty = shell(&v);
     pty.send("vigil run --name a -- sh editor\n");
     pty.expect("up");
@@ -236,4 +236,14 @@ fn with_t_the_terminal_is_vigils_and_others_can_write_to_it() {
     assert_eq!(pty.status().code(), Some(3));
     let piped = v.cli(&["run", "-t", "--", "sh", "-c", "test -t 1 && seq 100"]).ok().out();
     assert_eq!(piped, (1..=100).map(|n| format!("{n}\r\n")).collect::<String>());
+}
+
+#[test]
+fn a_session_whose_leader_is_outside_the_pid_namespace_is_no_obstacle() {
+    let v = Vigil::new();
+    script(&v, "boxed", "vigil run -- vigil exec -- sh -c 'read x; echo got:$x; exit 3'; echo status:$?");
+    let user = if rustix::process::geteuid().is_root() { "" } else { "--map-root-user" };
+    let pty = Pty::start(&v.shell(&format!("unshare {user} --pid --fork --kill-child --mount-proc sh boxed")), 24, 80);
+    pty.send("word\n");
+    assert!(pty.expect("status:3").contains("got:word"));
 }

@@ -7,18 +7,21 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nix::sys::signal::{SigSet, Signal};
-use tokio::sync::oneshot;
+use rustix::process::getppid;
+use tokio::io::Interest;
+use tokio::sync::{Notify, oneshot};
 
 use super::held;
-use super::job::Job;
+use super::job::{Ended, Job};
 use super::relay::{End, Relay};
 use super::signals::{Caught, Signals};
 use super::wiring::{Output, Wiring};
-use crate::api::{Code, Descriptor, Error, Launch, OutputQuery, Restart, Result, Run, Stream};
+use crate::api::{self, Code, Descriptor, Error, Exit, Launch, OutputQuery, Restart, Result, Run, Stream};
 use crate::cli::acp::Mirror;
 use crate::cli::{Context, Outcome, status};
 use crate::client::{Client, Request, Retry, fresh_key, run_path};
-use crate::linux::caller;
+use crate::linux::pidfd::Pidfd;
+use crate::linux::{caller, reactor};
 
 /// The most launches, each cut short by the daemon's death before anything ran.
 const TRIES: u32 = 8;
@@ -35,6 +38,7 @@ pub async fn run(mut launch: Launch, cx: &Context) -> Outcome {
     }
     let client = cx.client()?;
     let signals = Signals::catch().map_err(setup_failed)?;
+    let parent = getppid().and_then(|pid| Pidfd::open(pid.as_raw_pid() as u32).ok()?);
     let mut wiring = if launch.tty { Wiring::default() } else { Wiring::new(launch.acp).map_err(setup_failed)? };
     let attaches = launch.tty && held::can_attach();
     launch.lossless |= launch.tty && !attaches;
@@ -69,7 +73,25 @@ pub async fn run(mut launch: Launch, cx: &Context) -> Outcome {
     } else if launch.tty {
         return job.attend(&signals, held::relayed(&client, run.id, job.ending())).await;
     }
-    relay(&mut job, wiring, launch.acp, &signals).await
+    let unread = Notify::new();
+    let finished = relay(&job, wiring, launch.acp, &unread)?;
+    let finished = async {
+        tokio::select! {
+            ended = finished => ended,
+            () = abandoned(parent, &unread) => Ok(Ended::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
+        }
+    };
+    job.attend(&signals, finished).await
+}
+
+/// Completes once this process's parent has died and nobody reads stdout, as when the client of an
+/// MCP server is killed. Leaving then stops the run. Either alone is ordinary: `nohup`, or `head`.
+async fn abandoned(parent: Option<Pidfd>, unread: &Notify) {
+    unread.notified().await;
+    match parent.map(|parent| reactor::register(parent, Interest::READABLE)) {
+        Some(Ok(parent)) if parent.readable().await.is_ok() => {}
+        _ => std::future::pending().await,
+    }
 }
 
 /// Closes this process's copies of `passed` once they have served, so that only the command holds its ends.
@@ -101,7 +123,13 @@ async fn give_up(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
     }
 }
 
-async fn relay(job: &mut Job<'_>, mut wiring: Wiring, acp: bool, signals: &Signals) -> Outcome {
+/// Starts the relays. What it returns completes once the run has ended and its output is passed on.
+fn relay<'a>(
+    job: &Job<'a>,
+    mut wiring: Wiring,
+    acp: bool,
+    unread: &'a Notify,
+) -> Result<impl Future<Output = Result<Ended>> + use<'a>> {
     let (finish, finisher) = io::pipe().map_err(setup_failed)?;
     let finish = Arc::new(finish);
     if let [Some(stdin), ..] = caller::streams() {
@@ -117,10 +145,10 @@ async fn relay(job: &mut Job<'_>, mut wiring: Wiring, acp: bool, signals: &Signa
         if let Some(console) = job.console().filter(|_| on_console) {
             relay.observers.push(Box::new(move |_| console.lock().review()));
         }
-        outputs.push(watch_output(job.client, job.run, stream, start(relay, &finish)?));
+        outputs.push(watch_output(job.client, job.run, stream, start(relay, &finish)?, unread));
     }
     let ending = job.ending();
-    let finished = async {
+    Ok(async {
         let ending = async {
             let ended = ending.await;
             drop(finisher);
@@ -131,8 +159,7 @@ async fn relay(job: &mut Job<'_>, mut wiring: Wiring, acp: bool, signals: &Signa
             mirror.settle().await;
         }
         relayed.into_iter().collect::<Result<()>>().and(ended)
-    };
-    job.attend(signals, finished).await
+    })
 }
 
 /// Starts relaying the editor's messages, and shows both directions to a mirror.
@@ -175,6 +202,7 @@ async fn watch_output(
     run: &Run,
     stream: Option<Stream>,
     ended: oneshot::Receiver<(Relay, End)>,
+    unread: &Notify,
 ) -> Result<()> {
     let (Ok((relay, end)), Some(stream)) = (ended.await, stream) else {
         return Ok(());
@@ -182,6 +210,9 @@ async fn watch_output(
     // Stderr is kept for vigil's own failures.
     if let (Stream::Stdout, [_, Some(stdout), _]) = (stream, caller::streams()) {
         caller::release(stdout);
+        if matches!(end, End::ReaderGone) {
+            unread.notify_one();
+        }
     }
     if !matches!(end, End::Drained) {
         let request = Request::delete(run_path(&run.id.to_string(), "/output")).retry(Retry::Safe);

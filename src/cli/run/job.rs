@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal as Named;
-use rustix::process::{getpid, getsid};
 use rustix::termios::LocalModes;
 use tokio::time::{Instant, sleep_until};
 
@@ -125,7 +124,7 @@ impl<'a> Job<'a> {
         self.use_terminal(false);
         let ended = ended?;
         // A shell abandons its loop or script only if Ctrl-C kills its child. A session's leader has no shell.
-        let has_shell = getsid(None).is_ok_and(|leader| leader != getpid());
+        let has_shell = !caller::leads_session();
         if let Some(reach) = self.interrupted.filter(|_| has_shell && ended.signal == Some(Signal(libc::SIGINT))) {
             caller::submit_to(Named::SIGINT, reach);
         }
