@@ -60,6 +60,11 @@ impl Pidfd {
         self.send(0) != Err(Errno::SRCH)
     }
 
+    /// Whether this process has the permission to signal it.
+    pub fn takes_signals(&self) -> bool {
+        self.send(0) != Err(Errno::PERM)
+    }
+
     fn send(&self, signal: i32) -> Result<(), Errno> {
         let info = std::ptr::null::<libc::siginfo_t>();
         // SAFETY: the descriptor is open, and the call allows a null `info`.

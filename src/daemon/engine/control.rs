@@ -65,6 +65,9 @@ impl Engine {
             return Ok(());
         };
         let name = &entry.record.name;
+        if entry.record.origin == Origin::Tracked && entry.pidfd(Role::Main).is_some_and(|main| !main.takes_signals()) {
+            return Err(Code::Forbidden.error(format!("{name} is another user's process, which vigil may not signal")));
+        }
         if open > 0 && !entry.record.life.main_has_ended() {
             return Err(
                 Code::AgentBusy.error(format!("{name} is not idle: it has {open} open item(s); see `vigil item ls`"))

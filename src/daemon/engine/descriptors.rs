@@ -38,6 +38,7 @@ pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descripto
     } else {
         made.insert(Descriptor::Stdin, open("/dev/null", OFlags::RDONLY)?);
     }
+    fs::create_dir_all(home.fifos())?;
     for (stream, theirs, ours) in OUTPUTS {
         let path = fifo(home, run, stream);
         rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;

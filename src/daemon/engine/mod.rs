@@ -138,7 +138,8 @@ impl Engine {
     /// The daemon's last act: it commits what it can, and tells the keeper not to revive it, or to exit too.
     pub fn depart(&mut self) {
         let _ = self.settle();
-        self.tell_last(if self.closing { &Request::Exit } else { &Request::Goodbye });
+        let emptied = self.closing && !self.runs.values().any(|entry| entry.is_live() && entry.record.cgroup.is_some());
+        self.tell_last(if emptied { &Request::Exit } else { &Request::Goodbye });
     }
 
     /// The runs that have ended and still hold something.
@@ -156,12 +157,6 @@ impl Engine {
 
     pub fn entry_mut(&mut self, id: RunId) -> Option<&mut Entry> {
         self.runs.get_mut(&id).map(Box::as_mut)
-    }
-
-    /// Commits a change that was made to an entry's record outside its life.
-    pub fn save(&mut self, id: RunId) -> Result<()> {
-        self.journal.touch(id);
-        self.settle()
     }
 
     /// What wakes those who wait on a run. None once nothing about it can change.

@@ -1,7 +1,5 @@
 //! Recovery: turning what the database, the keeper and the cgroup tree hold into ordinary observations.
 
-use std::fs;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use super::effects::report;
@@ -42,8 +40,6 @@ impl Engine {
         let total_error = total
             .err()
             .map(|why| Code::Unsupported.error(format!("the [total] of config.toml cannot be enforced: {why}")));
-        // On a full disk this fails, and so will launches, while stops must still work.
-        let _ = fs::DirBuilder::new().mode(0o700).create(home.fifos());
         let mut engine = Self {
             home,
             config,
