@@ -107,14 +107,14 @@ fn ctrl_z_suspends_the_run_until_fg() {
     }
 }
 
-#[test]
-fn a_full_screen_program_that_stops_itself_suspends_the_run() {
-    let v = Vigil::started();
-    // It takes Ctrl-Z as a key, restores the terminal, signals itself and waits to be continued.
-    let program = "trap 'echo continued; exit' CONT; modes=$(stty -g); stty raw -echo; echo up; \
-        head -c 1 > /dev/null; stty $modes; kill -TSTP 0; sleep 3600 & wait";
-    script(&v, "editor", program);
-    let pty = shell(&v);
+/// Runs a program that takes Ctrl-Z as a key and answers with `on_key`, until the run is suspended.
+fn suspended_editor(v: &Vigil, on_key: &str) -> Pty {
+    let program = format!(
+        "trap 'echo continued; exit' CONT; modes=$(stty -g); stty raw -echo; printf '\\033[?1049hup'
+         while head -c 1 > /dev/null; do {on_key}; done"
+    );
+    script(v, "editor", &program);
+    let pty = shell(v);
     pty.send("vigil run --name a -- sh editor\n");
     pty.expect("up");
     until("the run to be suspended", || {
@@ -125,8 +125,25 @@ fn a_full_screen_program_that_stops_itself_suspends_the_run() {
         v.inspect("a")["state"] == "paused"
     });
     pty.expect("Stopped");
+    pty
+}
+
+#[test]
+fn a_full_screen_program_that_waits_to_be_continued_suspends_the_run() {
+    let v = Vigil::started();
+    let pty = suspended_editor(&v, "stty $modes; kill -TSTP 0; sleep 3600 & wait");
     pty.send("fg\n");
     pty.expect("continued");
+}
+
+#[test]
+fn a_full_screen_program_that_comes_straight_back_is_off_the_screen_until_fg() {
+    let v = Vigil::started();
+    let pty = suspended_editor(&v, "printf '\\033[?1049l\\033[?1049hagain'");
+    assert!(!pty.screen().alternate_screen());
+    pty.send("fg\n");
+    until("its screen", || pty.screen().alternate_screen());
+    pty.expect_screen("again");
 }
 
 #[test]

@@ -144,6 +144,7 @@ fn relay<'a>(
     for Output { stream, on_console, mut relay } in wiring.outputs {
         if let Some(console) = job.console().filter(|_| on_console) {
             relay.observers.push(Box::new(move |_| console.lock().review()));
+            relay.curtain = Some(job.curtain.clone());
         }
         outputs.push(watch_output(job.client, job.run, stream, start(relay, &finish)?, unread));
     }

@@ -10,6 +10,7 @@ use rustix::termios::LocalModes;
 use tokio::time::{Instant, sleep_until};
 
 use super::console::Console;
+use super::curtain::Curtain;
 use super::keyboard::{Key, Keyboard};
 use super::main_process::MainProcess;
 use super::signals::{Caught, Signals};
@@ -19,8 +20,8 @@ use crate::client::{Approach, Backoff, Client};
 use crate::linux::caller::{self, Reach};
 use crate::linux::terminal;
 
-/// How long a full-screen program has, after Ctrl-Z, to leave raw mode and so show that it means to stop.
-const LEAVING_RAW_MODE: Duration = Duration::from_millis(300);
+/// How long a full-screen program has, after Ctrl-Z, to put the terminal back as it found it.
+const LEAVING_THE_SCREEN: Duration = Duration::from_millis(300);
 /// How long the last output and the leftovers may take after a signal that no command is left to receive.
 const ENDING_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a daemon has to return, and say whether the run timed out, before the kernel's status is used.
@@ -44,18 +45,23 @@ impl Ended {
 pub struct Job<'a> {
     pub client: &'a Client,
     pub run: &'a Run,
+    pub curtain: Curtain,
     leftovers: Leftovers,
     main: Option<Rc<MainProcess>>,
     keyboard: Option<Keyboard>,
     /// Who would have had the SIGINT of a Ctrl-C that was typed, and has not.
     interrupted: Option<Reach>,
-    suspend_at: Option<Instant>,
+    suspend_at: Option<(Instant, Key)>,
     give_up_at: Option<(Instant, Caught)>,
 }
 
-async fn at(deadline: Option<Instant>) {
+/// Gives what is due, when it is due.
+async fn due<T>(deadline: Option<(Instant, T)>) -> T {
     match deadline {
-        Some(deadline) => sleep_until(deadline).await,
+        Some((deadline, what)) => {
+            sleep_until(deadline).await;
+            what
+        }
         None => pending().await,
     }
 }
@@ -69,8 +75,19 @@ async fn next_key(keyboard: &mut Option<Keyboard>) -> io::Result<Key> {
 
 impl<'a> Job<'a> {
     pub fn new(client: &'a Client, run: &'a Run, leftovers: Leftovers, console: Option<Console>) -> io::Result<Self> {
-        let (main, keyboard) = (MainProcess::open(run).map(Rc::new), console.map(Keyboard::new).transpose()?);
-        Ok(Self { client, run, leftovers, main, keyboard, interrupted: None, suspend_at: None, give_up_at: None })
+        let (main, curtain) = (MainProcess::open(run).map(Rc::new), Curtain::default());
+        let keyboard = console.map(|console| Keyboard::new(console, curtain.clone())).transpose()?;
+        Ok(Self {
+            client,
+            run,
+            curtain,
+            leftovers,
+            main,
+            keyboard,
+            interrupted: None,
+            suspend_at: None,
+            give_up_at: None,
+        })
     }
 
     pub fn console(&self) -> Option<Console> {
@@ -115,10 +132,8 @@ impl<'a> Job<'a> {
                 caught = signals.next() => self.take_signal(caught).await,
                 ended = &mut finished => break ended,
                 key = next_key(&mut self.keyboard) => self.take_key(key).await,
-                () = at(self.suspend_at) => self.suspend_if_it_tried().await,
-                () = at(self.give_up_at.map(|(deadline, _)| deadline)) => {
-                    break Ok(Ended { status: self.give_up_at.map_or(0, |(_, caught)| caught.status()), signal: None });
-                }
+                key = due(self.suspend_at) => self.suspend_if_it_tried(key).await,
+                caught = due(self.give_up_at) => break Ok(Ended { status: caught.status(), signal: None }),
             }
         };
         self.use_terminal(false);
@@ -162,12 +177,17 @@ impl<'a> Job<'a> {
         match key {
             // The terminal hung up. Closing the command's terminal passes that on.
             Err(_) => self.keyboard = None,
-            Ok(_) if !controlling => {}
-            Ok(Key::Interrupt) => self.interrupted = Some(Reach::Job),
-            Ok(Key::Suspend) if self.would_stop() => self.suspend(Named::SIGTSTP, Reach::Job).await,
-            Ok(Key::Suspend) => {}
-            Ok(Key::RawSuspend) => self.suspend_at = Some(Instant::now() + LEAVING_RAW_MODE),
+            Ok(Key::Interrupt) => self.interrupted = controlling.then_some(Reach::Job),
+            Ok(_) if !controlling || !self.would_stop() => self.curtain.lift(),
+            Ok(Key::Suspend) if self.edits_lines() => self.suspend(Named::SIGTSTP, Reach::Job).await,
+            Ok(key) => drop(self.suspend_at.get_or_insert((Instant::now() + LEAVING_THE_SCREEN, key))),
         }
+    }
+
+    /// Whether the command's terminal is in the ordinary mode, and not a full-screen program's.
+    fn edits_lines(&self) -> bool {
+        let modes = self.console().and_then(|console| console.lock().modes());
+        modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ISIG))
     }
 
     /// Whether SIGTSTP from its terminal should have stopped the command. The kernel drops it, because
@@ -177,13 +197,13 @@ impl<'a> Job<'a> {
         self.main.as_ref().is_some_and(|main| group == Some(main.pid) && !main.ignores(libc::SIGTSTP))
     }
 
-    async fn suspend_if_it_tried(&mut self) {
+    /// To a program in raw mode Ctrl-Z may mean anything, so it has to show that it meant to stop.
+    async fn suspend_if_it_tried(&mut self, key: Key) {
         self.suspend_at = None;
-        let modes = self.console().and_then(|console| console.lock().modes());
-        let cooked = modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ISIG));
-        if cooked && self.would_stop() {
+        if (key == Key::Suspend || self.edits_lines() || self.curtain.is_down()) && self.would_stop() {
             self.suspend(Named::SIGTSTP, Reach::Job).await;
         }
+        self.curtain.lift();
     }
 
     /// Pauses the run and stops this process, and undoes both after `fg` or `bg`.
@@ -197,6 +217,7 @@ impl<'a> Job<'a> {
         self.use_terminal(false);
         caller::submit_to(signal, reach);
         self.use_terminal(true);
+        self.curtain.lift();
         if paused {
             let _ = self.client.resume(&id).await;
         }

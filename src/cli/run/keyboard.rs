@@ -9,6 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::console::Console;
+use super::curtain::Curtain;
 use crate::linux::reactor;
 
 /// Ctrl-Z in the keyboard protocols of kitty and xterm, which full-screen programs turn on.
@@ -27,6 +28,7 @@ pub enum Key {
 
 pub struct Keyboard {
     pub console: Console,
+    curtain: Curtain,
     outer: AsyncFd<OwnedFd>,
     master: AsyncFd<OwnedFd>,
     /// Keys that the command's terminal had no room for.
@@ -35,10 +37,10 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    pub fn new(console: Console) -> io::Result<Self> {
+    pub fn new(console: Console, curtain: Curtain) -> io::Result<Self> {
         let outer = reactor::register(console.lock().outer(), Interest::READABLE)?;
         let master = reactor::register(&console.lock().master, Interest::WRITABLE)?;
-        Ok(Self { console, outer, master, unsent: Vec::new(), previous: None })
+        Ok(Self { console, curtain, outer, master, unsent: Vec::new(), previous: None })
     }
 
     /// Passes keys on until one of them is notable. It can be cancelled without losing any.
@@ -58,9 +60,13 @@ impl Keyboard {
                 ready.clear_ready();
                 continue;
             };
+            let key = notable(&keys, &modes, &mut self.previous);
+            if matches!(key, Some(Key::Suspend | Key::RawSuspend)) {
+                self.curtain.watch();
+            }
             let sent = rustix::io::write(&self.master, &keys).unwrap_or(0);
             self.unsent.extend(&keys[sent..]);
-            if let Some(key) = notable(&keys, &modes, &mut self.previous) {
+            if let Some(key) = key {
                 return Ok(key);
             }
         }

@@ -1,6 +1,7 @@
 //! `vigil run`.
 
 mod console;
+mod curtain;
 mod foreground;
 mod held;
 pub(super) mod job;

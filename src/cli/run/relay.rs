@@ -10,6 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::termios::{OutputModes, isatty, tcgetattr};
 
+use super::curtain::Curtain;
+
 const CHUNK: usize = 64 << 10;
 /// More than a pseudo-terminal holds. Unlike a pipe, it cannot say how much it has.
 const TERMINAL_HOLDS: u64 = 128 << 10;
@@ -42,11 +44,12 @@ pub struct Relay {
     /// The pipe to the run's log.
     pub copy: Option<OwnedFd>,
     pub observers: Vec<Observer>,
+    pub curtain: Option<Curtain>,
 }
 
 impl Relay {
     pub fn new(source: OwnedFd, sink: BorrowedFd<'_>) -> io::Result<Self> {
-        Ok(Self { source, sink: sink.try_clone_to_owned()?, copy: None, observers: Vec::new() })
+        Ok(Self { source, sink: sink.try_clone_to_owned()?, copy: None, observers: Vec::new(), curtain: None })
     }
 
     /// Relays until the source ends. Once `finish` closes it passes on only what is waiting, since a
@@ -100,6 +103,19 @@ impl Relay {
         }
         // The pipe breaks only if the keeper and the daemon die together, which must not cost the caller a byte.
         self.copy.take_if(|copy| write_all(copy.as_fd(), bytes).is_err());
+        let Some(curtain) = &self.curtain else {
+            return self.show(bytes, between_terminals);
+        };
+        let (now, later) = bytes.split_at(curtain.shown_of(bytes));
+        self.show(now, between_terminals)?;
+        if !later.is_empty() {
+            curtain.wait();
+            self.show(later, between_terminals)?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, bytes: &[u8], between_terminals: bool) -> Result<(), End> {
         let written = match between_terminals && adds_carriage_returns(self.sink.as_fd()) {
             true => write_all(self.sink.as_fd(), &without_carriage_returns(bytes)),
             false => write_all(self.sink.as_fd(), bytes),
