@@ -58,7 +58,7 @@ struct Reply {
     #[command(flatten)]
     approval: Id,
     /// JSON for whoever asked; @FILE reads a file, and @- standard input
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     result: Option<String>,
 }
 
@@ -81,7 +81,12 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
             }
             verdict(cx, &client.wait_item(&asked.id).await?)
         }
-        Action::Wait(approval) => verdict(cx, &client.wait_item(&approval.id).await?),
+        Action::Wait(Id { id }) => match client.item(&id).await?.kind {
+            ItemKind::Approval => verdict(cx, &client.wait_item(&id).await?),
+            kind => {
+                Err(Code::Invalid.error(format!("the item {id} is a {kind}, not an approval; see `vigil approval ls`")))
+            }
+        },
         Action::Allow(reply) => item::print_state(cx, &client.allow(&reply.approval.id, &reply.answer()?).await?),
         Action::Deny(reply) => item::print_state(cx, &client.deny(&reply.approval.id, &reply.answer()?).await?),
         Action::Ls { reference, all } => {

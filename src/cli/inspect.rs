@@ -82,7 +82,7 @@ fn resources(run: &Run) -> Vec<Line> {
     vec![
         ("limits", list(limits)),
         ("usage", usage(run.usage)),
-        ("with subagents", (run.tree_usage != run.usage).then(|| usage(run.tree_usage)).into()),
+        ("with subagents", Some(usage(run.tree_usage)).filter(|all| *all != usage(run.usage)).into()),
         ("oom kills", (run.oom_kills > 0).then(|| run.oom_kills.to_string()).into()),
         ("dropped", dropped.map(|bytes| format!("{} of output, past the log's cap", text::bytes(bytes))).into()),
     ]

@@ -46,7 +46,7 @@ enum Action {
         #[arg(long, value_parser = closed_states())]
         state: Option<ItemState>,
         /// JSON to keep with it; @FILE reads a file, and @- standard input
-        #[arg(long, value_name = "JSON")]
+        #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
         result: Option<String>,
     },
     /// List items, open and closed, as a tree
@@ -111,7 +111,7 @@ pub struct Opening {
     #[arg(long = "in", value_name = "ITEM")]
     parent: Option<String>,
     /// A line for people
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     title: Option<String>,
     /// Your own id for it; a repeated key gives the first item
     #[arg(long)]
@@ -123,7 +123,7 @@ pub struct Opening {
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
     /// JSON to keep with it; @FILE reads a file, and @- standard input
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     data: Option<String>,
 }
 

@@ -88,6 +88,7 @@ enum Verb {
     Exec(exec::Args),
     Start(start::Args),
     Restart(restart::Args),
+    #[command(aliases = ["ls", "list"])]
     Ps(ps::Args),
     Inspect(inspect::Args),
     History(history::Args),

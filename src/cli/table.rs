@@ -17,7 +17,7 @@ const CELL_MAX: usize = 500;
 const FIELD_MAX: usize = 30_000;
 
 /// One cell's text, already escaped, and its colour.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Field(String, Option<Color>);
 
 impl From<String> for Field {

@@ -2,6 +2,8 @@
 
 use std::env;
 
+use clap::error::ErrorKind;
+
 use super::{Context, help, status, text};
 use crate::api::Code;
 
@@ -15,10 +17,10 @@ pub fn report(error: clap::Error) -> u8 {
     if error.use_stderr() && wants_json {
         let rendered = error.render().to_string();
         let message = match rendered.strip_prefix("error: ") {
-            Some(reason) => {
+            Some(reason) if error.kind() != ErrorKind::MissingSubcommand => {
                 reason.split("\n\n").next().unwrap_or(reason).split_whitespace().collect::<Vec<_>>().join(" ")
             }
-            None => "a command is missing; see --help".to_owned(),
+            _ => "a command is missing; see --help".to_owned(),
         };
         let mut cx = Context::default();
         cx.json = true;

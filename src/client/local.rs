@@ -33,8 +33,8 @@ pub(crate) enum Starter {
     Command,
 }
 
-/// What a caller does about a missing daemon.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+/// What a caller does about a missing daemon, from the least patient to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum Approach {
     /// It never had one: start it, or fail at once.
@@ -64,8 +64,9 @@ impl Local {
         }
     }
 
-    pub(super) async fn reach(&self, approach: Approach, autostart: bool) -> Result<UnixStream> {
+    pub(super) async fn reach(&self, mut approach: Approach, autostart: bool) -> Result<UnixStream> {
         let (path, since, mut backoff) = (self.socket(), Instant::now(), Backoff::default());
+        let (mut next_start, mut failed_start) = (since, None);
         loop {
             let error = match connect(&path) {
                 Ok(stream) => return Ok(stream),
@@ -73,25 +74,26 @@ impl Local {
                 Err(error) => return Err(self.unreachable(&error)),
             };
             let stopped = approach == Approach::Resume && error.kind() == ErrorKind::NotFound;
-            let (failure, approach) = match self {
-                Self::Home(..) if stopped && self.is_shut_down() => {
-                    return Err(Code::DaemonUnreachable.error("vigil was shut down; `vigil daemon start` starts it"));
-                }
-                Self::Home(home, starter) if autostart && !stopped => match starter.start(home).await {
-                    Err(failure) => (failure, approach),
-                    Ok(()) => match connect(&path) {
-                        Ok(stream) => return Ok(stream),
-                        Err(error) if approach == Approach::First => (self.unreachable(&error), Approach::Again),
-                        Err(error) => (self.unreachable(&error), approach),
-                    },
-                },
-                _ => (self.unreachable(&error), approach),
-            };
-            match approach {
-                Approach::First => return Err(failure),
-                Approach::Again if since.elapsed() > PATIENCE => return Err(failure),
-                Approach::Again | Approach::Resume => backoff.pause().await,
+            if stopped && self.is_shut_down() {
+                return Err(Code::DaemonUnreachable.error("vigil was shut down; `vigil daemon start` starts it"));
             }
+            if let Self::Home(home, starter) = self
+                && autostart
+                && !stopped
+                && Instant::now() >= next_start
+            {
+                failed_start = starter.start(home).await.err();
+                // A start costs far more than a connection, so the time between two doubles without bound.
+                next_start = Instant::now() + since.elapsed();
+                if failed_start.is_none() {
+                    approach = approach.max(Approach::Again);
+                    continue;
+                }
+            }
+            if approach == Approach::First || (approach == Approach::Again && since.elapsed() > PATIENCE) {
+                return Err(failed_start.unwrap_or_else(|| self.unreachable(&error)));
+            }
+            backoff.pause().await;
         }
     }
 

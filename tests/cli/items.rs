@@ -6,8 +6,9 @@ use crate::common::*;
 fn an_item_is_opened_begun_listed_and_ended_by_the_id_that_was_printed() {
     let v = Vigil::started();
     v.sleeper(&["--name", "a"]);
-    let turn = v.ok(&["item", "start", "a", "--kind", "turn", "--session", "s"]);
+    let turn = v.ok(&["item", "start", "a", "--kind", "turn", "--session", "s", "--title", "- fix it"]);
     let tool = v.ok(&["item", "start", "a", "--kind", "tool", "--in", turn.trim(), "--pending", "--key", "k"]);
+    v.refused(&["approval", "wait", turn.trim()], "invalid");
     assert_eq!(v.ok(&["item", "begin", tool.trim()]), "running\n");
     assert!(v.ok(&["item", "ls", "a"]).contains(&format!("\n└─ {}", tool.trim())));
     assert_eq!(v.ok(&["item", "end", turn.trim(), "--state", "failed"]), "failed\n");
