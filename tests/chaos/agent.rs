@@ -1,0 +1,213 @@
+//! One agent, with what the test itself knows to be true of it, and the checks of vigil's word against that.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::fs::{CWD, Mode, mkfifoat};
+
+use crate::common::*;
+use crate::world::World;
+
+/// Long enough that no stop comes to KILL unless a test asks for that.
+const GRACE: &str = "1h";
+
+/// An agent that may not have been launched yet.
+pub struct Script<'a> {
+    pub world: &'a World,
+    pub name: String,
+    dir: PathBuf,
+    orders: File,
+    keeper_mark: u64,
+}
+
+/// An agent that has started, and waits for orders.
+pub struct Agent<'a> {
+    pub script: Script<'a>,
+    pub id: String,
+    pub process: Arc<Process>,
+    orders_given: u32,
+    printed: u32,
+}
+
+/// How an agent really ended.
+pub struct Truth {
+    pub state: &'static str,
+    pub cause: &'static str,
+    pub code: Option<u8>,
+    pub signal: Option<&'static str>,
+}
+
+impl Truth {
+    pub fn exit(code: u8) -> Self {
+        Self { state: if code == 0 { "exited" } else { "crashed" }, cause: "exit_code", code: Some(code), signal: None }
+    }
+
+    pub fn signal(state: &'static str, cause: &'static str, signal: &'static str) -> Self {
+        Self { state, cause, code: None, signal: Some(signal) }
+    }
+}
+
+impl<'a> Script<'a> {
+    pub fn new(world: &'a World) -> Self {
+        let name = world.new_name();
+        let dir = world.vigil.path(&name);
+        fs::create_dir(&dir).unwrap();
+        mkfifoat(CWD, dir.join("orders"), Mode::RUSR | Mode::WUSR).unwrap();
+        let orders = File::options().read(true).write(true).open(dir.join("orders")).unwrap();
+        Self { world, name, dir, orders, keeper_mark: world.keeper_mark() }
+    }
+
+    /// For the scratch directory, where every command starts.
+    pub fn command(&self) -> [&str; 3] {
+        ["sh", "agent.sh", &self.name]
+    }
+
+    /// The arguments that follow `vigil run` or `vigil exec`.
+    pub fn arguments(&self) -> Vec<&str> {
+        [&["--name", &self.name, "--grace", GRACE, "--"][..], &self.command()].concat()
+    }
+
+    /// Asks for the launch, with `options` laid over the usual ones, until that is answered.
+    pub fn request(&self, options: Value) -> Response {
+        let mut body =
+            json!({"name": self.name, "command": self.command(), "cwd": self.world.vigil.dir(), "grace": GRACE});
+        body.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
+        self.world.call(&self.world.vigil.request("POST", "/v1/runs").header("Idempotency-Key", &self.name).json(&body))
+    }
+
+    pub fn launch(self, options: Value) -> Agent<'a> {
+        let response = self.request(options);
+        assert!(matches!(response.status, 200 | 201), "{}: {}", self.name, response.text());
+        let agent = self.started();
+        assert_eq!(response.json().id(), agent.id, "{}: the launch gave another run", agent.script.name);
+        agent
+    }
+
+    /// Waits for the agent's own word that it runs.
+    pub fn started(self) -> Agent<'a> {
+        let process = self.watch("started");
+        let path = format!("/v1/runs/{}", self.name);
+        let run = self
+            .world
+            .eventually("the launch", || Some(self.world.get(&path)).filter(|run| run["state"] != "starting"));
+        let agent = Agent { script: self, id: run.id().into(), process, orders_given: 0, printed: 0 };
+        agent.check_alive();
+        agent
+    }
+
+    pub fn journal(&self) -> String {
+        fs::read_to_string(self.dir.join("journal")).unwrap_or_default()
+    }
+
+    /// What the journal says after `word`, once it does.
+    pub fn noted(&self, word: &str) -> String {
+        self.world.eventually(&format!("{} to note {word}", self.name), || {
+            let journal = self.journal();
+            journal
+                .split_inclusive('\n')
+                .find_map(|line| Some(line.strip_prefix(word)?.strip_prefix(' ')?.strip_suffix('\n')?.to_owned()))
+        })
+    }
+
+    /// Opens the process whose pid follows `word` in the journal. The run cannot end before it does.
+    pub fn watch(&self, word: &str) -> Arc<Process> {
+        let process = Arc::new(Process::open(self.noted(word).parse().unwrap()));
+        self.world.processes.lock().unwrap().entry(self.name.clone()).or_default().push(process.clone());
+        process
+    }
+
+    pub fn keeper_died(&self) -> bool {
+        self.world.keeper_died_since(self.keeper_mark)
+    }
+}
+
+impl Agent<'_> {
+    pub fn path(&self, rest: &str) -> String {
+        format!("/v1/runs/{}{rest}", self.id)
+    }
+
+    pub fn record(&self) -> Value {
+        self.script.world.get(&self.path(""))
+    }
+
+    /// Gives an order, and does not wait for it.
+    pub fn tell(&mut self, order: &str) {
+        self.orders_given += 1;
+        (&self.script.orders).write_all(format!("{} {order}\n", self.orders_given).as_bytes()).unwrap();
+    }
+
+    /// Waits until the last order is carried out, and gives its status.
+    pub fn status(&self) -> String {
+        self.script.noted(&format!("done-{}", self.orders_given))
+    }
+
+    pub fn order(&mut self, order: &str) {
+        self.tell(order);
+        assert_eq!(self.status(), "0", "{}: {order}", self.script.name);
+    }
+
+    /// The order that prints so many more lines. The log is checked against all that were asked for.
+    pub fn printing(&mut self, lines: u32) -> String {
+        self.printed += lines;
+        format!("print {}", self.printed)
+    }
+
+    pub fn print(&mut self, lines: u32) {
+        let order = self.printing(lines);
+        self.order(&order);
+    }
+
+    pub fn output(&self) -> String {
+        (0..self.printed).map(|n| format!("line {n} of an agent that counts, padded to fill a pipe sooner\n")).collect()
+    }
+
+    pub fn check_alive(&self) {
+        let record = self.record();
+        assert!(self.process.is_alive(), "the agent noticed vigil dying: {record}");
+        assert!(record["state"] == "running" && record["pid"] == self.process.pid, "wrong live record: {record}");
+    }
+
+    /// Waits for the kernel's word that the agent has ended, and then checks all that vigil says of it.
+    pub fn check_ended(&self, truth: &Truth) -> Value {
+        let world = self.script.world;
+        world.eventually(&format!("{} to end", self.script.name), || (!self.process.is_alive()).then_some(()));
+        let record = world.get(&self.path("/wait"));
+        self.check_status(&record, truth);
+        self.check_output();
+        let journal = self.script.journal();
+        assert_eq!(journal.matches("started").count(), 1, "duplicate launch of {record}: {journal}");
+        let history = world.get(&self.path("/history"));
+        let executed = history.list().iter().filter(|run| run["error_step"] != "interrupted");
+        assert_eq!(executed.count(), 1, "duplicate records: {history}");
+        record
+    }
+
+    fn check_status(&self, record: &Value, truth: &Truth) {
+        assert_eq!(record["pid"], self.process.pid, "wrong pid: {record}");
+        let said = json!([record["state"], record["cause"], record["exit_code"], record["signal"]]);
+        let wanted = json!([truth.state, truth.cause, truth.code, truth.signal]);
+        let unknown = said == json!(["lost", "status_unavailable", null, null])
+            || said == json!(["stopped", truth.cause, null, null]);
+        if unknown && self.script.keeper_died() {
+            self.script.world.lost_statuses.fetch_add(1, SeqCst);
+        } else {
+            assert_eq!(said, wanted, "wrong status: {record}");
+        }
+    }
+
+    /// What an agent leaves in its pipe goes with it, if it exits while nobody else has that open.
+    fn check_output(&self) {
+        let world = self.script.world;
+        let logged = world.call(&world.vigil.request("GET", &self.path("/output?stream=stdout"))).text();
+        let printed = self.output();
+        if logged != printed {
+            let (name, lengths) = (&self.script.name, (logged.len(), printed.len()));
+            assert!(printed.starts_with(&logged), "wrong bytes in the log of {name}: {lengths:?}");
+            assert!(self.script.keeper_died(), "lost bytes at the end of the log of {name}: {lengths:?}");
+            world.lost_tails.fetch_add(1, SeqCst);
+        }
+    }
+}

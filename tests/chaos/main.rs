@@ -1,0 +1,17 @@
+//! Agents and their records, while vigil's own processes are killed and replaced.
+//!
+//! The oracle uses nothing of vigil's: each agent writes its own journal, and the test holds its own pidfds.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod agent;
+mod chaos;
+#[cfg(feature = "crash-points")]
+mod crash_points;
+mod keeper;
+mod lives;
+mod older;
+mod upgrade;
+mod witness;
+mod world;
