@@ -1,0 +1,250 @@
+/** One method for each route. */
+
+import { randomUUID } from "node:crypto";
+import { text } from "node:stream/consumers";
+import { Backoff, Connection, type ConnectOptions, isBroken, type Request } from "./connection.js";
+import { OutputGapError } from "./errors.js";
+import type * as T from "./types.js";
+
+export interface EventOptions extends T.Abortable {
+  /** Give the events after this `seq`, cursor or event. The default is every event that is kept. */
+  since?: number | string | Pick<T.Event, "epoch" | "seq">;
+  /** With false, end at the newest event. */
+  follow?: boolean;
+}
+
+export interface LaunchOptions extends T.Abortable {
+  /** A repeated key returns the run that the first request made. The default is a new one. */
+  idempotencyKey?: string;
+}
+
+const runPath = (ref: string, rest = "") => `/v1/runs/${encodeURIComponent(ref)}${rest}`;
+const itemPath = (id: string, rest = "") => `/v1/items/${encodeURIComponent(id)}${rest}`;
+const cursorOf = (since: EventOptions["since"]) => (typeof since === "object" ? `${since.epoch}:${since.seq}` : since);
+
+const once = ({ idempotencyKey = randomUUID(), signal }: LaunchOptions) => ({
+  headers: { "idempotency-key": idempotencyKey },
+  signal,
+});
+
+const LIVE: T.State[] = ["starting", "running", "paused", "lingering", "stopping"];
+
+/** Whether the run can still change. */
+export const isLive = (run: T.Run): boolean => LIVE.includes(run.state);
+
+/** A `ref` is an agent's name, a run's id, or `@self`. */
+export class Api {
+  readonly #connection: Connection;
+
+  /** Nothing is connected or started before the first call. */
+  constructor(options: ConnectOptions = {}) {
+    this.#connection = new Connection(options);
+  }
+
+  #get<A>(path: string, more: Partial<Request> = {}): Promise<A> {
+    return this.#connection.json({ method: "GET", path, retry: "safe", ...more });
+  }
+
+  #post<A>(path: string, body?: object, more: Partial<Request> = {}): Promise<A> {
+    return this.#connection.json({ method: "POST", path, body, retry: "safe", ...more });
+  }
+
+  status(): Promise<T.Status> {
+    return this.#get("/v1/daemon");
+  }
+
+  /** Launches a detached run, exactly once, and returns when it has been executed. */
+  launch(launch: T.Launch, options: LaunchOptions = {}): Promise<T.Run> {
+    return this.#post("/v1/runs", launch, once(options));
+  }
+
+  /** A new run of an ended agent. */
+  start(ref: string, options: LaunchOptions = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/start"), undefined, once(options));
+  }
+
+  restart(ref: string, stop: T.Stop = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/restart"), stop, { retry: "never" });
+  }
+
+  /** Records a process that vigil did not launch. */
+  track(track: T.Track): Promise<T.Run> {
+    return this.#post("/v1/tracked", track);
+  }
+
+  async runs(filter: T.RunFilter = {}): Promise<T.Run[]> {
+    return (await this.snapshot(filter)).runs;
+  }
+
+  /** The runs, and the cursor from which `events` gives every later change. */
+  snapshot(filter: T.RunFilter = {}): Promise<{ runs: T.Run[]; cursor: string }> {
+    return this.#connection.send({ method: "GET", path: "/v1/runs", query: filter, retry: "safe" }, async (answer) => ({
+      runs: JSON.parse(await text(answer)),
+      cursor: `${answer.headers["vigil-epoch"]}:${answer.headers["vigil-seq"]}`,
+    }));
+  }
+
+  inspect(ref: string): Promise<T.Run> {
+    return this.#get(runPath(ref));
+  }
+
+  history(ref: string): Promise<T.Run[]> {
+    return this.#get(runPath(ref, "/history"));
+  }
+
+  /** A name may mean a later run by the time that a request is repeated. */
+  async #pinned(ref: string, rest: string): Promise<string> {
+    return runPath(/^r_[0-9a-f]{16}$/.test(ref) ? ref : (await this.inspect(ref)).id, rest);
+  }
+
+  async wait(ref: string, { signal, ...query }: T.WaitQuery & T.Abortable = {}): Promise<T.Run> {
+    return this.#get(await this.#pinned(ref, "/wait"), { query, signal, retry: "follow" });
+  }
+
+  /** Ends the run's whole tree, and returns when it is empty. */
+  async stop(ref: string, stop: T.Stop = {}): Promise<T.Run> {
+    return this.#post(await this.#pinned(ref, "/stop"), stop);
+  }
+
+  /** Signals the main process. Without a signal, stops the run with no grace. */
+  kill(ref: string, kill: T.Kill = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/kill"), kill, { retry: "never" });
+  }
+
+  pause(ref: string): Promise<T.Run> {
+    return this.#post(runPath(ref, "/pause"));
+  }
+
+  resume(ref: string): Promise<T.Run> {
+    return this.#post(runPath(ref, "/resume"));
+  }
+
+  archive(ref: string): Promise<T.Run> {
+    return this.#post(runPath(ref, "/archive"));
+  }
+
+  heartbeat(ref = "@self"): Promise<T.Run> {
+    return this.#post(runPath(ref, "/heartbeat"));
+  }
+
+  remove(ref: string): Promise<T.Pruned> {
+    return this.#connection.json({ method: "DELETE", path: runPath(ref), retry: "never" });
+  }
+
+  prune(prune: T.Prune = {}): Promise<T.Pruned> {
+    return this.#post("/v1/prune", prune, { retry: "never" });
+  }
+
+  /** With a `key`, this is repeated if the daemon dies meanwhile. */
+  openItem(ref: string, item: T.OpenItem): Promise<T.Item> {
+    return this.#post(runPath(ref, "/items"), item, { retry: item.key ? "safe" : "never" });
+  }
+
+  beginItem(id: string): Promise<T.Item> {
+    return this.#post(itemPath(id, "/begin"));
+  }
+
+  endItem(id: string, end: T.EndItem = {}): Promise<T.Item> {
+    return this.#post(itemPath(id, "/end"), end);
+  }
+
+  allow(id: string, answer: T.Answer = {}): Promise<T.Item> {
+    return this.#post(itemPath(id, "/allow"), answer, { retry: "never" });
+  }
+
+  deny(id: string, answer: T.Answer = {}): Promise<T.Item> {
+    return this.#post(itemPath(id, "/deny"), answer, { retry: "never" });
+  }
+
+  item(id: string): Promise<T.Item> {
+    return this.#get(itemPath(id));
+  }
+
+  items(filter: T.ItemFilter = {}): Promise<T.Item[]> {
+    return this.#get("/v1/items", { query: filter });
+  }
+
+  /** The item, once it has closed. */
+  waitItem(id: string, { signal }: T.Abortable = {}): Promise<T.Item> {
+    return this.#get(itemPath(id, "/wait"), { signal, retry: "follow" });
+  }
+
+  /** Makes this caller the only one whose writes to the run are taken. */
+  claim(ref: string): Promise<T.Claim> {
+    return this.#post(runPath(ref, "/claim"));
+  }
+
+  /** With an `offset`, the bytes are written exactly once, whatever becomes of the daemon. */
+  write(ref: string, bytes: Uint8Array, { signal, ...query }: T.InputQuery & T.Abortable = {}): Promise<T.Written> {
+    const retry = typeof query.offset === "number" ? "follow" : "never";
+    return this.#post(runPath(ref, "/input"), bytes, { query, signal, retry });
+  }
+
+  /** Lets a lossless run's log drop what is before `offset`. */
+  async taken(ref: string, taken: T.Taken, { signal }: T.Abortable = {}): Promise<void> {
+    const path = runPath(ref, "/output/taken");
+    await this.#connection.send({ method: "POST", path, body: taken, signal, retry: "follow" }, text);
+  }
+
+  /** A run's output with no gap or repeat, or else an `OutputGapError`. */
+  async *output(ref: string, { signal, ...query }: T.OutputQuery & T.Abortable = {}): AsyncGenerator<Buffer, void> {
+    const path = await this.#pinned(ref, "/output");
+    const retry = query.follow ? "follow" : "safe";
+    for (let backoff = new Backoff(); ; ) {
+      const answer = await this.#connection.send({ method: "GET", path, query, signal, retry }, (answer) => answer);
+      const first = Number(answer.headers["vigil-offset"]);
+      try {
+        query.offset ??= first;
+        if (first > query.offset) throw new OutputGapError(ref, query.offset, first);
+        const begun = query.offset;
+        for await (const chunk of answer) {
+          query.offset += chunk.length;
+          backoff = new Backoff();
+          yield chunk;
+        }
+        // A body also ends at a gap, so only an empty one is the end of the output.
+        if (query.offset === begun) return;
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (!isBroken(error)) throw error;
+        await backoff.pause(signal);
+      } finally {
+        answer.destroy();
+      }
+    }
+  }
+
+  /** Events in order, with no gap or repeat, across the daemon's deaths, restarts and upgrades. */
+  async *events({ since, follow = true, signal }: EventOptions = {}): AsyncGenerator<T.Event, void> {
+    const retry = follow ? "follow" : "safe";
+    for (let backoff = new Backoff(); ; await backoff.pause(signal)) {
+      const query = { since: cursorOf(since), follow };
+      const call: Request = { method: "GET", path: "/v1/events", query, signal, retry };
+      const answer = await this.#connection.send(call, (answer) => answer);
+      try {
+        for await (const line of lines(answer.setEncoding("utf8"))) {
+          if (!line.startsWith("data:")) continue;
+          const event: T.Event = JSON.parse(line.slice("data:".length));
+          since = { epoch: event.epoch, seq: event.seq };
+          backoff = new Backoff();
+          yield event;
+        }
+        if (!follow) return;
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (!isBroken(error)) throw error;
+      }
+    }
+  }
+}
+
+/** Whole lines only. `readline` would give a cut-off last one, and not hold the sender back. */
+async function* lines(chunks: AsyncIterable<string>): AsyncGenerator<string, void> {
+  let rest = "";
+  for await (const chunk of chunks) {
+    const pieces = chunk.split("\n");
+    pieces[0] = rest + pieces[0];
+    rest = pieces.pop() ?? "";
+    yield* pieces;
+  }
+}

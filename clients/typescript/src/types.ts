@@ -1,0 +1,42 @@
+/** The API's types by name. `schema.ts` is generated from the OpenAPI file. */
+
+import type { components, paths } from "./schema.js";
+
+type Schemas = components["schemas"];
+
+export type Answer = Schemas["Answer"];
+export type Cause = Schemas["Cause"];
+export type Claim = Schemas["Claim"];
+export type Code = Schemas["Code"];
+export type EndItem = Schemas["EndItem"];
+export type ErrorBody = Schemas["ErrorBody"];
+export type Event = Schemas["Event"];
+export type Item = Schemas["Item"];
+export type ItemKind = Schemas["ItemKind"];
+export type ItemState = Schemas["ItemState"];
+export type Kill = Schemas["Kill"];
+export type Launch = Schemas["Launch"];
+export type OpenItem = Schemas["OpenItem"];
+export type Prune = Schemas["Prune"];
+export type Pruned = Schemas["Pruned"];
+export type Run = Schemas["Run"];
+export type State = Schemas["State"];
+export type Status = Schemas["Status"];
+export type Stop = Schemas["Stop"];
+export type Stream = Schemas["Stream"];
+export type Taken = Schemas["Taken"];
+export type Track = Schemas["Track"];
+export type Written = Schemas["Written"];
+
+type Query<Operation extends { parameters: { query?: unknown } }> = NonNullable<Operation["parameters"]["query"]>;
+
+export type InputQuery = Query<paths["/v1/runs/{ref}/input"]["post"]>;
+export type ItemFilter = Query<paths["/v1/items"]["get"]>;
+export type OutputQuery = Query<paths["/v1/runs/{ref}/output"]["get"]>;
+export type RunFilter = Query<paths["/v1/runs"]["get"]>;
+export type WaitQuery = Query<paths["/v1/runs/{ref}/wait"]["get"]>;
+
+/** Every call that can wait takes this. Aborting ends the call, and never the run. */
+export interface Abortable {
+  signal?: AbortSignal;
+}

@@ -1,0 +1,134 @@
+/** The TypeScript client's calls, from its packed form, against the real binary. */
+
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { isVigilError, OutputGapError, Vigil } from "vigil-client";
+import { scenario } from "../support/scene.js";
+
+const SLEEP = ["sleep", "3600"];
+
+scenario("a run is launched, found by label, paused, restarted, stopped and removed", async ({ vigil }) => {
+  const run = await vigil.launch({ command: SLEEP, name: "team/a:1", labels: { role: "x&y=z é" } });
+  await vigil.launch({ command: SLEEP });
+  assert.deepEqual(
+    (await vigil.runs({ label: ["role=x&y=z é"], live: true })).map(({ id }) => id),
+    [run.id],
+  );
+  assert.equal((await vigil.pause(run.name)).state, "paused");
+  assert.equal((await vigil.resume(run.name)).state, "running");
+  assert.equal((await vigil.restart(run.name)).attempt, 2);
+  assert.equal((await vigil.stop(run.name, { reason: "enough" })).stop_reason, "enough");
+  assert.equal((await vigil.start(run.name)).attempt, 3);
+  await vigil.kill(run.name, { signal: "SIGUSR1" });
+  assert.equal((await vigil.wait(run.name)).signal, "SIGUSR1");
+  assert.equal((await vigil.history(run.name)).length, 3);
+  assert.equal((await vigil.archive(run.name)).archived, true);
+  assert.equal((await vigil.remove(run.name)).runs, 3);
+  assert.equal((await vigil.prune({ dry_run: true })).runs, 0);
+});
+
+scenario("a repeated idempotency key gives the same run, also from the next daemon", async (scene) => {
+  const launch = () => scene.vigil.launch({ command: SLEEP }, { idempotencyKey: "once" });
+  const { id } = await launch();
+  await scene.killDaemon();
+  assert.equal((await launch()).id, id);
+});
+
+scenario("failures carry their codes", async ({ vigil, home }) => {
+  await assert.rejects(vigil.inspect("nobody"), { name: "VigilError", code: "not_found" });
+  await vigil.launch({ command: SLEEP, name: "busy" });
+  await assert.rejects(vigil.launch({ command: SLEEP, name: "busy" }), { code: "agent_busy" });
+  await assert.rejects(vigil.events({ since: 1e9 }).next(), { code: "cursor_expired" });
+
+  const error = await vigil.launch({ command: ["no-such-program"] }).catch((error: unknown) => error);
+  assert.ok(isVigilError(error, "launch_failed") && !isVigilError(error, "invalid"));
+  assert.equal((await vigil.inspect(error.run ?? "")).state, "error");
+
+  const elsewhere = join(home, "elsewhere");
+  for (const options of [
+    { home: elsewhere, autostart: false },
+    { home: elsewhere, binary: "/none" },
+    { socket: elsewhere },
+  ]) {
+    await assert.rejects(new Vigil(options).status(), { code: "daemon_unreachable" });
+  }
+});
+
+scenario("an approval's answer reaches whoever waits, across the daemon's death", async (scene) => {
+  const { vigil } = scene;
+  const run = await vigil.launch({ command: SLEEP });
+  const tool = await vigil.openItem(run.id, { kind: "tool", pending: true });
+  const ask = (key: string) => vigil.openItem(run.id, { kind: "approval", parent: tool.id, key });
+  const [yes, no, late] = [await ask("yes"), await ask("no"), await ask("late")];
+  const answered = vigil.waitItem(yes.id);
+  await scene.killDaemon();
+  await vigil.allow(yes.id, { result: { by: "me" } });
+  assert.deepEqual((await answered).result, { by: "me" });
+  assert.equal((await vigil.deny(no.id)).state, "denied");
+  assert.equal((await vigil.beginItem(tool.id)).state, "running");
+  await vigil.endItem(tool.id, { state: "failed" });
+  assert.equal((await vigil.item(late.id)).state, "expired");
+  await assert.rejects(vigil.allow(late.id), { code: "approval_expired" });
+});
+
+scenario("events follow a snapshot with no gap or repeat across a kill, a stop and an upgrade", async (scene) => {
+  const { vigil } = scene;
+  await vigil.launch({ command: SLEEP });
+  const { cursor } = await vigil.snapshot();
+  const following = (async () => {
+    const seen = [];
+    for await (const event of vigil.events({ since: cursor })) {
+      seen.push(event);
+      if (event.run?.name === "last") break;
+    }
+    return seen;
+  })();
+  const restart = () => scene.cli("daemon", "stop").then(() => scene.cli("daemon", "start"));
+  for (const disturb of [() => scene.killDaemon(), restart, () => scene.upgrade()]) {
+    await vigil.launch({ command: ["true"] });
+    await disturb();
+  }
+  await vigil.launch({ command: SLEEP, name: "last" });
+
+  const [seen, all] = [await following, []] as [Awaited<typeof following>, unknown[]];
+  for await (const event of vigil.events({ since: cursor, follow: false })) all.push(event);
+  assert.deepEqual(seen, all.slice(0, seen.length));
+  assert.equal(seen[0]?.seq, Number(cursor.split(":")[1]) + 1);
+  assert.equal(seen.filter(({ kind }) => kind === "daemon.started").length, 3);
+});
+
+scenario("a follower ends when it is aborted, and when vigil is shut down", async (scene) => {
+  const { cursor } = await scene.vigil.snapshot();
+  const controller = new AbortController();
+  const aborted = scene.vigil.events({ since: cursor, signal: controller.signal }).next();
+  const orphaned = assert.rejects(
+    scene.event(() => false),
+    { code: "daemon_unreachable" },
+  );
+  await scene.vigil.status();
+  controller.abort();
+  await assert.rejects(aborted, { name: "AbortError" });
+  await scene.cli("daemon", "stop", "--all");
+  await orphaned;
+});
+
+scenario("output that the log cap dropped is an error, and never a silent gap", async ({ vigil }) => {
+  const run = await vigil.launch({ command: ["head", "-c", "4000000", "/dev/zero"], log_max: "256K" });
+  await vigil.wait(run.id);
+  const gap = await buffer(vigil.output(run.id, { offset: 0 })).catch((error: unknown) => error);
+  assert.ok(gap instanceof OutputGapError);
+  assert.equal((await buffer(vigil.output(run.id, { offset: gap.to }))).length, 4_000_000 - gap.to);
+});
+
+scenario(
+  "a missing daemon is started, and inside a run the client finds that run's home",
+  async (scene) => {
+    const library = import.meta.resolve("vigil-client");
+    const program = `const { Vigil } = await import("${library}"); console.log((await new Vigil().status()).home)`;
+    const node = [process.execPath, "--input-type=module", "--eval", program];
+    assert.equal(await scene.start(...node).ok(), `${scene.vigilHome}\n`);
+    assert.equal(await scene.cli("run", `--env=HOME=${scene.project}`, "--", ...node), `${scene.vigilHome}\n`);
+  },
+  { daemon: false },
+);

@@ -1,0 +1,4 @@
+import { codex } from "../support/agents.js";
+import { testTurns } from "../support/turns.js";
+
+testTurns(codex);

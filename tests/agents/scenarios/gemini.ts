@@ -1,0 +1,4 @@
+import { gemini } from "../support/agents.js";
+import { testTurns } from "../support/turns.js";
+
+testTurns(gemini);
