@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::manager::Manager;
-use super::{backoff, failure, program};
+use super::{backoff, failure, program, strays};
 use crate::api::{Code, Result};
 use crate::home::Home;
 use crate::lifecycle::LaunchFailure;
@@ -129,6 +129,9 @@ fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
 
 fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
     let owner = Owner::of(home.dir());
+    if owner.has_forgotten(root) {
+        strays::clear(home.dir(), root)?;
+    }
     owner.claim(root)?;
     let seat = Seat::take(home, lock)?;
     // Connected first, so that the keeper has a caller from its first moment.

@@ -3,6 +3,7 @@
 mod keeper;
 pub mod manager;
 mod program;
+mod strays;
 mod stub;
 
 use std::io::{self, Read, Write};

@@ -140,9 +140,21 @@ fn a_home_that_was_deleted_under_a_live_vigil_does_not_get_a_second_one_for_the_
     let vigil = Vigil::new();
     let main = vigil.sleeper(&["--name", "a"]).process();
     fs::remove_dir_all(&vigil.home).unwrap();
-    let listed = vigil.cli(&["--json", "ps"]);
-    assert!(main.is_alive());
-    assert!(cgroup::pids(vigil.root.join("daemon")).len() <= 1, "{listed:?}");
+    let refusal = vigil.refused(&["ps"], "daemon_unreachable");
+    assert_eq!(cgroup::pids(vigil.root.join("daemon")).len(), 1);
+
+    vigil.shell(refusal.split('`').nth(1).unwrap()).finish().ok();
+    assert_fields(&vigil.inspect("a"), json!({"state": "running", "pid": main.pid}));
+    vigil.ok(&["stop", "a"]);
+}
+
+#[test]
+fn a_home_that_was_deleted_with_no_agent_alive_starts_afresh_and_leaves_no_old_process() {
+    let vigil = Vigil::started();
+    let old = [vigil.daemon(), vigil.keeper()];
+    fs::remove_dir_all(&vigil.home).unwrap();
+    vigil.cli(&["run", "--", "true"]).ok();
+    old.iter().for_each(Process::wait);
 }
 
 #[test]

@@ -113,6 +113,11 @@ impl Owner {
         recorded.filter(|root| self.owns(root)).or_else(around)
     }
 
+    /// Whether `root` is labelled as this home's while the home has no record of any, as after it was deleted.
+    pub fn has_forgotten(&self, root: &Path) -> bool {
+        self.owns(root) && !self.0.join(RECORD).exists()
+    }
+
     /// A place for a new root, in the highest cgroup above this process that it may write to.
     pub fn discover(&self) -> Result<PathBuf> {
         let mount = find_mount()?;
