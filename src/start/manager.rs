@@ -15,11 +15,12 @@ use crate::linux::cgroup::root::Owner;
 use crate::linux::systemd;
 
 /// The settings that a transient unit shares with `vigil-keeper.service`, which says why each is there.
-pub const KEEPER_SETTINGS: [&str; 7] = [
+pub const KEEPER_SETTINGS: [&str; 8] = [
     "Type=notify",
     "Delegate=yes",
     "ExitType=cgroup",
     "OOMPolicy=continue",
+    "SuccessExitStatus=SIGKILL SIGABRT SIGSEGV SIGBUS",
     "TasksMax=infinity",
     "KillMode=mixed",
     "TimeoutStopSec=5min",
