@@ -3,6 +3,8 @@
 //! Each test is a shell script in user, pid and mount namespaces of its own, where it may choose
 //! pids and cover parts of `/proc`, and which end with it.
 
+pub mod common;
+
 use std::process::Command;
 
 /// `spawn` starts a process that lives until `finish` closes its input and reaps it.
@@ -24,7 +26,7 @@ fn lines(script: &str) -> Vec<String> {
         .args(["--signal=KILL", "120", "unshare", "-rpf", "--mount-proc", "--kill-child", "bash", "-c"])
         .arg(format!("{PRELUDE}{script}"))
         .env_remove("VIGIL_HOST")
-        .env("VIGIL", env!("CARGO_BIN_EXE_vigil"))
+        .env("VIGIL", common::binary())
         .env("VIGIL_HOME", dir.path().join("home"))
         .current_dir(&dir)
         .output()

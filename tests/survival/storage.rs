@@ -107,7 +107,7 @@ fn an_agent_that_fills_the_disk_with_output_is_not_held_or_killed() {
         let run = vigil.detach(&["--log-max", "1G"], &script);
         assert_eq!(done.hear(), "0");
         until("the loss to be shown", || vigil.inspect(run.id())["dropped_bytes"].as_u64() > Some(0));
-        vigil.shell("mount -o remount,size=64m home").finish().ok();
+        vigil.shell("mount --options-mode ignore -o remount,size=64m home").finish().ok();
         go.open();
         vigil.await_event("run.exited", run.id());
     });

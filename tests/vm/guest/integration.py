@@ -15,5 +15,6 @@ def binaries() -> list[Path]:
 def passes(test: Path) -> None:
     start_manager(ALICE.user)
     result = ALICE.attempt("systemd-run", "--user", "--scope", "--quiet", test, "--test-threads=2", seconds=3000)
-    assert result.returncode == 0, f"{result.stdout[-20000:]}{result.stderr[-4000:]}"
+    notable = "\n".join(line for line in result.stdout.splitlines() if " INFO " not in line and "... ok" not in line)
+    assert result.returncode == 0, f"{notable[:40000]}{result.stderr[-4000:]}"
     print(result.stdout.strip().splitlines()[-1])

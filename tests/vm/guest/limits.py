@@ -84,8 +84,8 @@ def pid_and_cpu_limits_hold_for_subagents_too(service: Service) -> None:
     caller.await_output(run, "made")
     assert 20 < int(caller.run("vigil", "logs", run["id"]).split()[1]) < 32
     assert (Path(run["cgroup"]) / "pids.current").read_text() == "32\n"
-    assert caller.inspect(run)["usage"]["pids_denied"] > 160, caller.inspect(run)
-    usage = caller.json("stop", run["id"])["usage"]
+    assert caller.inspect(run)["tree_usage"]["pids_denied"] > 160, caller.inspect(run)
+    usage = caller.json("stop", run["id"])["tree_usage"]
     assert usage["pids_denied"] > 160, usage
     assert usage["pids_peak"] == 32, usage
     until("the cgroup to go", lambda: not Path(run["cgroup"]).exists())

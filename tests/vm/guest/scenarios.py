@@ -73,7 +73,7 @@ def passes(name: str, step: Callable[[], None]) -> bool:
         step()
     except Exception:  # noqa: BLE001 - any failure is this scenario's, and the next one still runs
         print(f"FAILED {name}\n{traceback.format_exc()}")
-        subprocess.run(["journalctl", "--no-pager", "--no-hostname", "--since", since, "--lines=40"], check=False)
+        subprocess.run(f"journalctl --no-hostname --since {since} | tail -n 40; ps -eH", shell=True, check=False)
         return False
     print(f"ok {name} ({time.monotonic() - started:.0f} s)")
     return True
