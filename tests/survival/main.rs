@@ -4,6 +4,7 @@
 pub mod common;
 
 mod daemon_death;
+mod formats;
 mod keeper_death;
 mod pruning;
 mod reconciliation;
