@@ -45,7 +45,7 @@ pub fn file(home: &Home) -> PathBuf {
     home.dir().join("vigil.log")
 }
 
-/// Installs the tracing subscriber of a long-lived process, and has panics logged too.
+/// Installs the tracing subscriber of a long-lived process, and has a panic logged and then end the process.
 pub fn init(home: &Home) {
     let level = setting::<LevelFilter>("VIGIL_LOG", "off, error, warn, info, debug or trace");
     let target = setting::<Target>("VIGIL_LOG_TO", "journal, file or stderr");
@@ -67,6 +67,8 @@ pub fn init(home: &Home) {
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("{panic}");
         print(panic);
+        // The memory may now disagree with the database and the kernel, and a new process's would not.
+        std::process::abort();
     }));
 }
 

@@ -3,9 +3,12 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::io::Interest;
 use tokio::sync::{Notify, watch};
+use tokio::task::yield_now;
+use tokio::time::sleep;
 
 use super::Seat;
 use super::engine::Engine;
@@ -13,6 +16,11 @@ use crate::api::{Code, Error, Result, Run};
 use crate::lifecycle::RunId;
 use crate::linux::reactor;
 use crate::protocol::keeper::{Reply, Request};
+
+/// Chores wait until the kernel has had no news for this long, so that they take no core from a client that was just woken.
+const LULL: Duration = Duration::from_millis(1);
+/// The longest that they wait for such a lull.
+const CHORES_WAIT: Duration = Duration::from_millis(250);
 
 /// All tasks are on one thread, so the lock is never contended, and an exit reaches its commit with no hop.
 pub struct Daemon {
@@ -32,8 +40,8 @@ impl Daemon {
     }
 
     fn lock(&self) -> MutexGuard<'_, Engine> {
-        // After a panic the memory may disagree with the database, and a new daemon would not.
-        self.engine.lock().unwrap_or_else(|_: PoisonError<_>| std::process::abort())
+        // A panic aborts, so nobody is left to see the poison.
+        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Uses the engine as it is.
@@ -114,19 +122,24 @@ impl Daemon {
     /// Sleeps until the kernel has news, for ever.
     pub async fn drive(self: Arc<Self>) -> io::Result<()> {
         let news = reactor::register(&*self.lock(), Interest::READABLE)?;
+        // When the chores begin even if there has been no lull.
+        let mut due = None;
         loop {
-            let more = self.lock().catch_up();
-            if more || self.lock().has_chores() {
+            let busy = self.lock().take_in();
+            if busy {
                 // Whoever waits for the events that were just committed gets them first.
-                tokio::task::yield_now().await;
-                let mut engine = self.lock();
-                engine.catch_up();
-                engine.tidy();
-                continue;
+                yield_now().await;
             }
-            tokio::select! {
-                ready = news.readable() => ready?.clear_ready(),
-                () = self.chores.notified() => {}
+            due = self.lock().has_chores().then(|| due.unwrap_or_else(|| Instant::now() + CHORES_WAIT));
+            if due.is_some_and(|due| due <= Instant::now()) {
+                self.lock().tidy();
+                yield_now().await;
+            } else if !busy {
+                tokio::select! {
+                    ready = news.readable() => ready?.clear_ready(),
+                    () = self.chores.notified(), if due.is_none() => {}
+                    () = sleep(LULL), if due.is_some() => due = Some(Instant::now()),
+                }
             }
         }
     }

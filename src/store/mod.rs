@@ -11,6 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
@@ -107,6 +108,8 @@ impl Store {
         drop(created.map_err(|error| Code::StorageFull.error(format!("the database cannot be written: {error}")))?);
         let mut connection = Connection::open(path)?;
         connection.set_prepared_statement_cache_capacity(64);
+        // Otherwise SQLite plans some cached statements again for each value that is bound.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         // In WAL mode NORMAL syncs at checkpoints only: a power cut may lose commits, but never corrupts.
         let synchronous = if durability == Durability::Power { "FULL" } else { "NORMAL" };
         // Checkpoints are taken off the exit path, and a deleted environment is overwritten.

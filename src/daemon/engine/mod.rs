@@ -79,16 +79,19 @@ impl Engine {
     /// Takes in all that the kernel, the keeper and the clock have to say, and says whether more may be left.
     pub fn catch_up(&mut self) -> bool {
         // A round can add a pidfd that is ready already. The bound keeps a storm from starving requests.
-        for _ in 0..16 {
-            let wakes = self.sensors.ready();
-            if wakes.is_empty() {
-                return false;
-            }
-            let (woken, ends) = (Instant::now(), self.metrics.ends());
-            wakes.into_iter().for_each(|wake| self.wake(wake));
-            if self.settle_quietly() {
-                self.metrics.exit_handling.observe(woken.elapsed(), self.metrics.ends() - ends);
-            }
+        (0..16).all(|_| self.take_in())
+    }
+
+    /// Commits all that is ready now as one transaction, and says whether there was anything.
+    pub fn take_in(&mut self) -> bool {
+        let wakes = self.sensors.ready();
+        if wakes.is_empty() {
+            return false;
+        }
+        let (woken, ends) = (Instant::now(), self.metrics.ends());
+        wakes.into_iter().for_each(|wake| self.wake(wake));
+        if self.settle_quietly() {
+            self.metrics.exit_handling.observe(woken.elapsed(), self.metrics.ends() - ends);
         }
         true
     }
