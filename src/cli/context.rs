@@ -15,9 +15,8 @@ pub struct Context {
     /// Print JSON, and report a failure as JSON
     #[arg(long, global = true, display_order = 900)]
     pub json: bool,
-    /// Act on another machine: ssh://[user@]host[:port]
     #[arg(long, global = true, env = "VIGIL_HOST", hide_env_values = true, value_name = "URL", value_parser = machine)]
-    #[arg(display_order = 901)]
+    #[arg(display_order = 901, help = "Act on another machine: ssh://[user@]host[:port]")]
     host: Option<Machine>,
     #[arg(skip)]
     client: OnceCell<Client>,

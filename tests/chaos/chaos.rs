@@ -44,7 +44,7 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
         upgrades.retain(|job| job.process.is_alive());
         let moment = rng.u8(..10);
         if moment >= 2 {
-            world.eventually("both processes", || Some(world.get("/v1/daemon")["keeper_pid"].as_u64()?));
+            world.eventually("both processes", || world.get("/v1/daemon")["keeper_pid"].as_u64());
         }
         if moment == 8 {
             upgrades.push(world.vigil.spawn(&["daemon", "upgrade"]));

@@ -44,7 +44,7 @@ impl Agent {
     fn fire(&mut self, event: &str, mut fields: Value) {
         fields["hook_event_name"] = event.into();
         if fields["session_id"].is_null() {
-            let first = (self.fired > 0).then(|| self.items()).unwrap_or_default().into_iter().next();
+            let first = if self.fired > 0 { self.items().into_iter().next() } else { None };
             fields["session_id"] = first.map_or("s".into(), |item| item["session"].clone());
         }
         self.fire_text(&fields.to_string());

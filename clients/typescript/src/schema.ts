@@ -331,6 +331,65 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{ref}/attach": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Join a run's terminal, with the header `Upgrade: vigil-terminal`.
+         * @description The server then sends what to write to a terminal, beginning with a redraw. After the answer has come,
+         *     the client sends frames: a kind, a big-endian 16-bit length, and that many bytes. Kind 0 is keys. Kind 1
+         *     is the client's rows and columns, 16 bits each. If the connection ends while the run lives, attach again.
+         */
+        post: operations["attach"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/capture": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read what a run's terminal shows, or showed last. */
+        get: operations["capture"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/claim": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Become the only writer of a run's input, and learn where its streams stand.
+         * @description What an earlier writer had already handed over is still written, and `input_bytes` counts it.
+         */
+        post: operations["claim"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs/{ref}/heartbeat": {
         parameters: {
             query?: never;
@@ -368,6 +427,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{ref}/input": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Write raw bytes to a run's stdin or terminal.
+         * @description The body is passed on as it comes and as fast as the run reads. The answer comes when all of it is written.
+         */
+        post: operations["write_input"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs/{ref}/items": {
         parameters: {
             query?: never;
@@ -396,6 +475,65 @@ export interface paths {
         put?: never;
         /** Send a signal to the main process or, without one, stop the run with no grace. */
         post: operations["kill"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/logs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read a run's stdout and stderr together, one `LogRecord` on each line.
+         * @description This takes nothing from a lossless run.
+         */
+        get: operations["read_logs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/output": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read a run's output as raw bytes.
+         * @description The body ends at any gap that the log cap made; ask again from there to learn its size. A body that
+         *     is cut off, as when the daemon stops, lacks its last chunk.
+         */
+        get: operations["read_output"];
+        put?: never;
+        post?: never;
+        /** Stop reading a foreground run's output, so that its writer gets SIGPIPE. */
+        delete: operations["close_output"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/output/taken": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Say how much output has been dealt with, so that a lossless run's log can drop it. */
+        post: operations["mark_taken"];
         delete?: never;
         options?: never;
         head?: never;
@@ -467,6 +605,23 @@ export interface paths {
         put?: never;
         /** Thaw a paused run. */
         post: operations["resume"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/send": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Submit lines to a run, as a person would. */
+        post: operations["send"];
         delete?: never;
         options?: never;
         head?: never;
@@ -590,11 +745,39 @@ export interface components {
             run: components["schemas"]["RunId"] | null;
             state: components["schemas"]["State"] | null;
         };
+        /** @description What a run's terminal shows. */
+        Capture: {
+            /** @description Its rows, without the blank ones at the end. */
+            text: string;
+        };
         /**
          * @description Why a run ended.
          * @enum {string}
          */
         Cause: "exit_code" | "signal" | "oom" | "requested" | "timeout" | "idle_timeout" | "unhealthy" | "parent_ended" | "owner_died" | "shutdown" | "launch" | "reboot" | "status_unavailable";
+        /** @description Where a new driver takes up a run's streams: the answer to `POST /v1/runs/{ref}/claim`. */
+        Claim: {
+            /**
+             * Format: int64
+             * @description The next input offset.
+             */
+            input_bytes: number;
+            /**
+             * Format: int64
+             * @description The same for stderr.
+             */
+            stderr_taken: number;
+            /**
+             * Format: int64
+             * @description The first byte of stdout that no reader has taken.
+             */
+            stdout_taken: number;
+            /**
+             * Format: int64
+             * @description Pass this with each write. Earlier writers are refused from now on.
+             */
+            writer: number;
+        };
         /**
          * @description The stable part of a failure.
          * @enum {string}
@@ -823,6 +1006,65 @@ export interface components {
              */
             pids: number | null;
         };
+        /** @description One line of the answer to `GET /v1/runs/{ref}/logs`. */
+        LogRecord: {
+            /**
+             * @description Whether the run is lossless and no driver has claimed it, so that it waits for some
+             *     reader to call `/output/taken`.
+             */
+            awaits_reader: boolean;
+            /** @enum {string} */
+            kind: "start";
+            /** @description The run that `{ref}` meant. */
+            run: components["schemas"]["RunId"];
+            /**
+             * Format: int64
+             * @description The first offset of stderr.
+             */
+            stderr_offset: number;
+            /**
+             * Format: int64
+             * @description The first offset of stdout.
+             */
+            stdout_offset: number;
+        } | {
+            /** @description The bytes. */
+            data: components["schemas"]["Text"];
+            /** @enum {string} */
+            kind: "output";
+            /**
+             * Format: int64
+             * @description The offset of the first.
+             */
+            offset: number;
+            /** @description Where it wrote them. */
+            stream: components["schemas"]["Stream"];
+            /** @description When vigil read them. */
+            time: components["schemas"]["Time"];
+        } | {
+            /**
+             * Format: int64
+             * @description How many.
+             */
+            bytes: number;
+            /** @enum {string} */
+            kind: "dropped";
+            /**
+             * Format: int64
+             * @description The offset of the first.
+             */
+            offset: number;
+            /** @description Where the run wrote them. */
+            stream: components["schemas"]["Stream"];
+        } | {
+            /** @description Why. */
+            error: components["schemas"]["Error"];
+            /** @enum {string} */
+            kind: "failed";
+        } | {
+            /** @enum {string} */
+            kind: "end";
+        };
         /** @description The body of `POST /v1/runs/{ref}/items`. */
         OpenItem: {
             /** @description Let it outlive the item that holds it. */
@@ -1021,6 +1263,16 @@ export interface components {
          * @example r_3f9a1c07be52d648
          */
         RunId: string;
+        /** @description The body of `POST /v1/runs/{ref}/send`. */
+        SendText: {
+            /** @description One or more lines. A terminal gets them as one paste and then Enter; a pipe gets them and a newline. */
+            text: components["schemas"]["Text"];
+            /**
+             * Format: int64
+             * @description The number that `/claim` gave. It is needed once the input has been claimed.
+             */
+            writer?: number | null;
+        };
         /** @description The body of `POST /v1/daemon/stop`, which may be empty. */
         Shutdown: {
             /** @description End every launched run and the keeper too, and remove the cgroups. */
@@ -1095,6 +1347,21 @@ export interface components {
             reason?: string | null;
             wait?: components["schemas"]["Span"] | null;
         };
+        /**
+         * @description One of a run's two outputs. A terminal's output is `stdout`.
+         * @enum {string}
+         */
+        Stream: "stdout" | "stderr";
+        /** @description How far a reader has come: the body of `POST /v1/runs/{ref}/output/taken`. */
+        Taken: {
+            /**
+             * Format: int64
+             * @description The first byte that it still needs.
+             */
+            offset: number;
+            /** @description Which output. */
+            stream?: components["schemas"]["Stream"];
+        };
         /** @description A string, or the base64 of bytes that are not UTF-8. */
         Text: string | {
             base64: string;
@@ -1164,6 +1431,14 @@ export interface components {
              * @description The most processes and threads at once.
              */
             pids_peak: number | null;
+        };
+        /** @description The answer to a write. */
+        Written: {
+            /**
+             * Format: int64
+             * @description The next offset.
+             */
+            input_bytes: number;
         };
     };
     responses: never;
@@ -1885,6 +2160,116 @@ export interface operations {
             };
         };
     };
+    attach: {
+        parameters: {
+            query?: {
+                /** @description The height that the terminal is to take. */
+                rows?: number;
+                /** @description Its width. */
+                cols?: number;
+                /** @description Only watch: neither input nor size is passed on. */
+                read_only?: boolean;
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The connection is now the terminal's */
+            101: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    capture: {
+        parameters: {
+            query?: {
+                /** @description Keep colours and styles, as escape sequences. */
+                formatted?: boolean;
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The screen */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Capture"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    claim: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The claim */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Claim"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     heartbeat: {
         parameters: {
             query?: never;
@@ -1940,6 +2325,51 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Run"][];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    write_input: {
+        parameters: {
+            query?: {
+                /** @description The offset of the body's first byte. Bytes that were written already are skipped. */
+                offset?: number;
+                /** @description End the input after the body. */
+                close?: boolean;
+                /** @description The number that `/claim` gave. It is needed once the input has been claimed. */
+                writer?: number;
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/octet-stream": string;
+            };
+        };
+        responses: {
+            /** @description It is written */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
                 };
             };
             /** @description A failure, with a stable code */
@@ -2028,6 +2458,169 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Run"];
                 };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    read_logs: {
+        parameters: {
+            query?: {
+                /** @description Begin with the last lines, this many of both streams together. */
+                tail?: number;
+                /** @description Begin with at most this many bytes of each stream, however long its lines are. */
+                tail_bytes?: number;
+                /** @description Leave out what was written before this time. */
+                since?: components["schemas"]["Time"];
+                /** @description Go on until the run has ended and all its output is sent. */
+                follow?: boolean;
+                /** @description Resume stdout at this offset, whatever `tail` and `since` would begin with. */
+                stdout_offset?: number;
+                /** @description The same for stderr. */
+                stderr_offset?: number;
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The records */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["LogRecord"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    read_output: {
+        parameters: {
+            query?: {
+                /** @description Which output. */
+                stream?: "stdout" | "stderr";
+                /** @description The first byte wanted. The default is the oldest that is kept. */
+                offset?: number;
+                /** @description Go on until the run has ended and all its output is sent. */
+                follow?: boolean;
+                /** @description On a lossless run, do not count the bytes as taken; `/output/taken` does that. */
+                peek?: boolean;
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The bytes */
+            200: {
+                headers: {
+                    /** @description The offset of the first byte. */
+                    "Vigil-Offset"?: number;
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": string;
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    close_output: {
+        parameters: {
+            query?: {
+                /** @description Which output. */
+                stream?: "stdout" | "stderr";
+            };
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is closed */
+            204: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    mark_taken: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Taken"];
+            };
+        };
+        responses: {
+            /** @description It is noted */
+            204: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description A failure, with a stable code */
             default: {
@@ -2171,6 +2764,44 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    send: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SendText"];
+            };
+        };
+        responses: {
+            /** @description It is written */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
                 };
             };
             /** @description A failure, with a stable code */

@@ -97,8 +97,9 @@ fn a_team_fits_in_80_by_24() {
 
 #[test]
 fn of_2000_runs_only_those_on_the_screen_are_drawn_and_sampled() {
-    let worker =
-        |id: u64| run(id, &format!("worker-{id}"), json!({"parent": (id % 4 > 0).then_some(RunId(id / 4 * 4))}));
+    let worker = |id: u64| {
+        run(id, &format!("worker-{id}"), json!({"parent": (!id.is_multiple_of(4)).then_some(RunId(id / 4 * 4))}))
+    };
     let mut top = top_of((0..2000).map(worker).collect(), vec![item("i_1", 1502, json!({"title": "deploy"}))]);
     press(&mut top, "\t");
     assert_snapshot("2000-runs", &drawn(&mut top, 80, 24));

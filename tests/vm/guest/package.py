@@ -30,7 +30,9 @@ def only_those_named_may_connect_and_never_run_as_root() -> None:
     ROOT.run("usermod", "--append", "--groups=vigil", "bob")
     for caller in bob, SYSTEM.caller:
         assert caller.run("vigil", "run", "--", "id", "-u") == account
-    assert "vigil_" in bob.run("curl", "-sf", "--unix-socket", THROUGH_SOCKET["VIGIL_SOCKET"], "http://localhost/metrics")
+    assert "vigil_" in bob.run(
+        "curl", "-sf", "--unix-socket", THROUGH_SOCKET["VIGIL_SOCKET"], "http://localhost/metrics"
+    )
     assert bob.attempt("ls", SYSTEM.home).returncode != 0
 
     ROOT.run("gpasswd", "--delete", "bob", "vigil")
