@@ -98,11 +98,11 @@ scenario(
       assert.equal(child.stdout.start, seen.length - second.length);
       seen = seen.subarray(0, child.stdout.start);
     }
-    seen = Buffer.concat([seen, await buffer(child.stdout)]);
+    const [rest] = await Promise.all([buffer(child.stdout), once(child, "close")]);
+    seen = Buffer.concat([seen, rest]);
     assert.ok(String(seen) === Array.from({ length: count }, (_, index) => `${index + 1}\n`).join(""));
 
-    await vigil.wait("counter");
     const late = await vigil.takeOver("counter");
-    assert.deepEqual([late.stdout.start, await once(late, "exit")], [seen.length, [0, null]]);
+    assert.deepEqual([late.stdout.start, await once(late, "close")], [seen.length, [0, null]]);
   },
 );

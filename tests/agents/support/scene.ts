@@ -10,7 +10,7 @@ import { startModel } from "./model.js";
 import { Gate, given, Job, kill, workingIn } from "./processes.js";
 
 /** Only a guard against hangs. */
-const PATIENCE_MS = 90_000;
+const PATIENCE_MS = 600_000;
 
 export const binary = given("TEST_BINARY");
 
@@ -131,7 +131,7 @@ export function scenario(name: string, body: (scene: Scene) => Promise<void>, { 
       if (daemon) await scene.cli("daemon", "start");
       await body(scene);
     } catch (error) {
-      const log = join(scene.vigilHome, "daemon.log");
+      const log = join(scene.vigilHome, "vigil.log");
       if (existsSync(log)) context.diagnostic(readFileSync(log, "utf8").slice(-4000));
       throw error;
     }

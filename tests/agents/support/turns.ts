@@ -95,7 +95,7 @@ export function testTurns(agent: Agent): void {
 
   const tracked = async (scene: Scene) => {
     await scene.integrate(agent);
-    const job = scene.start(...agent.launcher, ...agent.turn("RUN<<gate>>"));
+    const job = scene.start(...agent.launcher, ...agent.turn(TWO_COMMANDS));
     const pid = childAbove(await scene.gate.reached(job), job.child.pid);
     const runs = await scene.vigil.runs();
     assert.deepEqual(
