@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::response::IntoResponse;
-use http::HeaderValue;
+use http::{HeaderValue, Request};
+use hyper::body::{Body as _, Incoming};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -16,6 +18,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
+use super::api::extract::read_body;
 use super::caller::{Caller, Gate};
 use super::connection::{Connection, Parcel};
 use super::shared::Daemon;
@@ -27,6 +30,8 @@ use crate::linux::systemd;
 const LINGER: Duration = Duration::from_millis(500);
 /// The pause after a failed accept, such as at the descriptor limit, which would otherwise spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// A body up to this size is read before its route sees the request.
+const SMALL_BODY: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub struct Server {
@@ -83,12 +88,15 @@ impl Server {
         let parcel = Parcel::default();
         let io = TokioIo::new(Connection::new(socket, parcel.clone()));
         let (routes, daemon) = (TowerToHyperService::new(self.router.clone()), self.daemon.clone());
-        let service = service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
+        let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(caller);
             request.extensions_mut().insert(parcel.clone());
-            let (answer, daemon, parcel) = (routes.call(request), daemon.clone(), parcel.clone());
+            let (routes, daemon, parcel) = (routes.clone(), daemon.clone(), parcel.clone());
             async move {
-                let mut response = answer.await?;
+                let mut response = match with_small_body_read(request).await {
+                    Ok(request) => routes.call(request).await?,
+                    Err(error) => error.into_response(),
+                };
                 // A pipe's end that nobody took must not be held open.
                 drop(parcel.take());
                 // Nothing has run since the handler's last look at the engine, so this is exactly what it saw.
@@ -118,6 +126,15 @@ impl Server {
     pub async fn finish(self) {
         let _ = tokio::time::timeout(LINGER, self.slots.acquire_many(self.limit as u32)).await;
     }
+}
+
+/// An answer that overtakes its request's body ends the connection, under a client that may already be using it again.
+async fn with_small_body_read(request: Request<Incoming>) -> Result<Request<Body>, Error> {
+    let (head, mut body) = request.map(Body::new).into_parts();
+    if body.size_hint().exact().is_some_and(|length| (1..=SMALL_BODY).contains(&length)) {
+        body = read_body(body).await?.into();
+    }
+    Ok(Request::from_parts(head, body))
 }
 
 async fn refuse(socket: UnixStream, error: Error) {

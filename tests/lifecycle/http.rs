@@ -1,6 +1,8 @@
 //! What a client in another language relies on.
 
 use std::fs;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 
 use crate::common::*;
 
@@ -44,6 +46,20 @@ fn a_detached_launch_outlives_a_caller_that_hung_up() {
     drop(connection);
     keeper.signal(Signal::CONT);
     vigil.await_state("a", "running");
+}
+
+#[test]
+fn a_connection_outlasts_a_request_that_is_refused_before_its_body_has_come() {
+    let vigil = Vigil::started();
+    let mut connection = UnixStream::connect(vigil.home.join("vigil.sock")).unwrap();
+    connection.set_read_timeout(Some(patience())).unwrap();
+    connection.write_all(b"POST /v1/runs/nobody/pause HTTP/1.1\r\nContent-Length: 2\r\n\r\n").unwrap();
+    // The daemon has one thread, so by this answer it has had its turn at the head.
+    vigil.launch(json!({"command": ["true"]}));
+    connection.write_all(b"{}GET /v1/daemon HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+    let answers = io::read_to_string(connection).unwrap();
+    let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]).collect();
+    assert_eq!(statuses, ["404", "200"]);
 }
 
 #[test]

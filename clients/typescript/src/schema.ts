@@ -705,7 +705,8 @@ export interface components {
     schemas: {
         /** @description The body of `POST /v1/items/{id}/allow` and `/deny`, which may be empty. */
         Answer: {
-            result?: components["schemas"]["Data"] | null;
+            /** @description Kept with the approval, and given to whoever waits for it. */
+            result?: components["schemas"]["Data"];
         };
         /** @description What an apply did, or would do. */
         Applied: {
@@ -758,22 +759,22 @@ export interface components {
         /** @description Where a new driver takes up a run's streams: the answer to `POST /v1/runs/{ref}/claim`. */
         Claim: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The next input offset.
              */
             input_bytes: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The same for stderr.
              */
             stderr_taken: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The first byte of stdout that no reader has taken.
              */
             stdout_taken: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Pass this with each write. Earlier writers are refused from now on.
              */
             writer: number;
@@ -792,7 +793,8 @@ export interface components {
         Descriptor: "stdin" | "stdout" | "stderr" | "controlling" | "stdout_source" | "stderr_source" | "stdout_copy" | "stderr_copy" | "input" | "pidfd";
         /** @description The body of `POST /v1/items/{id}/end`, which may be empty. */
         EndItem: {
-            result?: components["schemas"]["Data"] | null;
+            /** @description Kept with it. */
+            result?: components["schemas"]["Data"];
             state?: components["schemas"]["ItemState"] | null;
         };
         /** @description A failure: a code for programs and a message for people. */
@@ -820,7 +822,7 @@ export interface components {
             kind: string;
             run?: components["schemas"]["Run"] | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Its number. There is no gap.
              */
             seq: number;
@@ -830,7 +832,7 @@ export interface components {
         /** @description A main process's own result. */
         Exit: {
             /**
-             * Format: int32
+             * Format: u-int8
              * @description It returned this code.
              */
             code: number;
@@ -848,7 +850,8 @@ export interface components {
             /** @description Whether it outlives the item that holds it. */
             background: boolean;
             child: components["schemas"]["RunId"] | null;
-            data: components["schemas"]["Data"] | null;
+            /** @description Given when it opened. */
+            data: components["schemas"]["Data"];
             ended_at: components["schemas"]["Time"] | null;
             expires_at: components["schemas"]["Time"] | null;
             /** @description Its id. */
@@ -861,7 +864,8 @@ export interface components {
             mirrored: boolean;
             /** @description The item that holds it. */
             parent: string | null;
-            result: components["schemas"]["Data"] | null;
+            /** @description Given when it closed. */
+            result: components["schemas"]["Data"];
             /** @description The run that holds it. */
             run: components["schemas"]["RunId"];
             /** @description The conversation that it belongs to. */
@@ -939,7 +943,7 @@ export interface components {
             lossless?: boolean;
             max_backoff?: components["schemas"]["Span"] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The most restarts in a row without a healthy stretch.
              */
             max_restarts?: number | null;
@@ -950,14 +954,14 @@ export interface components {
             no_parent?: boolean;
             open_files?: components["schemas"]["Rlimit"] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Stop the run when this process dies.
              */
             owner?: number | null;
             /** @description The run to launch below. The default is the run that the caller is in. */
             parent?: string | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Their limit on processes and threads.
              */
             pids?: number | null;
@@ -968,7 +972,7 @@ export interface components {
             tty?: boolean;
             tty_size?: components["schemas"]["TtySize"] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The file mode mask. The default is 0o022, which is 18.
              */
             umask?: number | null;
@@ -1001,7 +1005,7 @@ export interface components {
             cpus: number | null;
             memory: components["schemas"]["Size"] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Processes and threads.
              */
             pids: number | null;
@@ -1018,12 +1022,12 @@ export interface components {
             /** @description The run that `{ref}` meant. */
             run: components["schemas"]["RunId"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The first offset of stderr.
              */
             stderr_offset: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The first offset of stdout.
              */
             stdout_offset: number;
@@ -1033,7 +1037,7 @@ export interface components {
             /** @enum {string} */
             kind: "output";
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The offset of the first.
              */
             offset: number;
@@ -1043,14 +1047,14 @@ export interface components {
             time: components["schemas"]["Time"];
         } | {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How many.
              */
             bytes: number;
             /** @enum {string} */
             kind: "dropped";
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The offset of the first.
              */
             offset: number;
@@ -1071,7 +1075,8 @@ export interface components {
             background?: boolean;
             /** @description A subagent of the run, whose result closes the item. */
             child?: string | null;
-            data?: components["schemas"]["Data"] | null;
+            /** @description Kept with it. */
+            data?: components["schemas"]["Data"];
             /** @description The caller's own id. A repeated key returns the first item, unchanged. */
             key?: string | null;
             /** @description What it stands for. */
@@ -1095,12 +1100,12 @@ export interface components {
             /** @description Its arguments. */
             command: components["schemas"]["Text"][];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Its parent's.
              */
             parent_pid: number;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Its id.
              */
             pid: number;
@@ -1128,7 +1133,7 @@ export interface components {
             /** @description Count, and delete nothing. */
             dry_run?: boolean;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Keep this many of the newest ended runs.
              */
             keep?: number | null;
@@ -1137,17 +1142,17 @@ export interface components {
         /** @description What a prune or a removal deleted. */
         Pruned: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Agents that had no run left.
              */
             agents: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Events.
              */
             events: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Runs, with their items and logs.
              */
             runs: number;
@@ -1160,12 +1165,12 @@ export interface components {
         /** @description A resource limit. */
         Rlimit: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most that it can be raised to.
              */
             hard: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The limit in force.
              */
             soft: number;
@@ -1175,7 +1180,7 @@ export interface components {
             /** @description Whether its agent is hidden from `ps`. */
             archived: boolean;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description Its place in the agent's history, from 1.
              */
             attempt: number;
@@ -1187,7 +1192,7 @@ export interface components {
             command: components["schemas"]["Text"][];
             cwd: components["schemas"]["Text"] | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The bytes of output that are no longer in its log. Null in events and lists.
              */
             dropped_bytes: number | null;
@@ -1202,7 +1207,7 @@ export interface components {
             /** @description The step of the launch that failed, such as `exec` or `cwd`. */
             error_step: string | null;
             /**
-             * Format: int32
+             * Format: u-int8
              * @description The main process's own code.
              */
             exit_code: number | null;
@@ -1210,7 +1215,7 @@ export interface components {
             /** @description Its id. */
             id: components["schemas"]["RunId"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The bytes written to its input so far: the next `offset`.
              */
             input_bytes: number;
@@ -1226,13 +1231,13 @@ export interface components {
             name: string;
             next_restart_at: components["schemas"]["Time"] | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How many of its own processes the kernel killed for memory.
              */
             oom_kills: number;
             parent: components["schemas"]["RunId"] | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The main process.
              */
             pid: number | null;
@@ -1268,7 +1273,7 @@ export interface components {
             /** @description One or more lines. A terminal gets them as one paste and then Enter; a pipe gets them and a newline. */
             text: components["schemas"]["Text"];
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The number that `/claim` gave. It is needed once the input has been claimed.
              */
             writer?: number | null;
@@ -1302,7 +1307,7 @@ export interface components {
             /** @description The cgroup directory that vigil owns. */
             cgroup_root: components["schemas"]["Text"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The daemon's process.
              */
             daemon_pid: number;
@@ -1313,19 +1318,19 @@ export interface components {
             /** @description The directory that holds the database and logs. */
             home: components["schemas"]["Text"];
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The keeper's process; null while it is being replaced.
              */
             keeper_pid: number | null;
             /** @description The keeper's. */
             keeper_version: string | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description How many runs are live.
              */
             live_runs: number;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The newest event.
              */
             seq: number;
@@ -1355,7 +1360,7 @@ export interface components {
         /** @description How far a reader has come: the body of `POST /v1/runs/{ref}/output/taken`. */
         Taken: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The first byte that it still needs.
              */
             offset: number;
@@ -1381,7 +1386,7 @@ export interface components {
             /** @description The agent's name. One is generated when it is not given. */
             name?: string | null;
             /**
-             * Format: int32
+             * Format: u-int32
              * @description The process, as the daemon's pid namespace numbers it.
              */
             pid: number;
@@ -1389,12 +1394,12 @@ export interface components {
         /** @description A terminal's size in characters. */
         TtySize: {
             /**
-             * Format: int32
+             * Format: u-int16
              * @description Its width.
              */
             cols: number;
             /**
-             * Format: int32
+             * Format: u-int16
              * @description Its height.
              */
             rows: number;
@@ -1407,27 +1412,27 @@ export interface components {
         /** @description Resources used. A figure that the host cannot give, or that was not sampled, is null. */
         Usage: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description CPU time.
              */
             cpu_usec: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Memory now, while the run is live.
              */
             memory_bytes: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most memory at once.
              */
             memory_peak_bytes: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description Forks that the process limit refused.
              */
             pids_denied: number | null;
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The most processes and threads at once.
              */
             pids_peak: number | null;
@@ -1435,7 +1440,7 @@ export interface components {
         /** @description The answer to a write. */
         Written: {
             /**
-             * Format: int64
+             * Format: u-int64
              * @description The next offset.
              */
             input_bytes: number;
@@ -1644,7 +1649,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "text/event-stream": string;
+                    "text/event-stream": unknown;
                 };
             };
             /** @description A failure, with a stable code */
@@ -2355,9 +2360,9 @@ export interface operations {
             };
             cookie?: never;
         };
-        requestBody: {
+        requestBody?: {
             content: {
-                "application/octet-stream": string;
+                "application/octet-stream": string | null;
             };
         };
         responses: {

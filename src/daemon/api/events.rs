@@ -21,7 +21,7 @@ pub fn routes() -> Routes {
 /// daemon does, or when a slow follower's place is pruned; asking again from the last id tells which.
 #[utoipa::path(get, path = "/v1/events", tag = "events",
     params(EventQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "A cursor that takes the place of `since`.")),
-    responses((status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String)))]
+    responses((status = 200, description = "Server-sent events", content_type = "text/event-stream")))]
 async fn events(
     State(daemon): Shared,
     headers: HeaderMap,

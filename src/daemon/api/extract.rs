@@ -19,13 +19,13 @@ use crate::lifecycle::RunId;
 pub struct Body<T>(pub T);
 
 /// Reads a whole body of at most [`REQUEST_BYTES`]. One that announces more is refused unread.
-pub async fn read_body(request: Request) -> Result<bytes::Bytes> {
+pub async fn read_body(body: axum::body::Body) -> Result<bytes::Bytes> {
     let too_large =
         || Code::TooLarge.error(format!("the request's body is larger than the limit of {REQUEST_BYTES} bytes"));
-    if request.body().size_hint().lower() > REQUEST_BYTES as u64 {
+    if body.size_hint().lower() > REQUEST_BYTES as u64 {
         return Err(too_large());
     }
-    match Limited::new(request.into_body(), REQUEST_BYTES).collect().await {
+    match Limited::new(body, REQUEST_BYTES).collect().await {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
         Err(error) => Err(Code::Invalid.error(format!("cannot read the request's body: {error}"))),
@@ -36,7 +36,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let bytes = read_body(request).await?;
+        let bytes = read_body(request.into_body()).await?;
         let text = Some(bytes.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or(b"{}");
         let invalid = |why: String| Code::Invalid.error(format!("the request's body is not valid: {why}"));
         // serde would also read an array, field by field.

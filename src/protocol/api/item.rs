@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{ItemKind, ItemState, RunId, Span, Time, is_default};
 
 /// Any JSON of the caller's. vigil keeps it unread, so no number loses a digit.
+// It includes null, so a field of it is not `nullable`: null would then fit both arms of a `oneOf`.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[schema(value_type = Value)]
 pub struct Data(Box<RawValue>);
@@ -71,10 +72,10 @@ pub struct Item {
     /// Whether it only reflects a question that the agent asks elsewhere.
     pub mirrored: bool,
     /// Given when it opened.
-    #[schema(required)]
+    #[schema(required, nullable = false)]
     pub data: Option<Data>,
     /// Given when it closed.
-    #[schema(required)]
+    #[schema(required, nullable = false)]
     pub result: Option<Data>,
     /// When it opened.
     pub started_at: Time,
@@ -124,6 +125,7 @@ pub struct OpenItem {
     pub timeout: Option<Span>,
     /// Kept with it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub data: Option<Data>,
 }
 
@@ -156,6 +158,7 @@ pub struct EndItem {
     pub state: Option<ItemState>,
     /// Kept with it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub result: Option<Data>,
 }
 
@@ -165,6 +168,7 @@ pub struct EndItem {
 pub struct Answer {
     /// Kept with the approval, and given to whoever waits for it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub result: Option<Data>,
 }
 

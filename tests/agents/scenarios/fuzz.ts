@@ -28,6 +28,8 @@ async function fuzz(scene: Scene) {
   const jail = await startJail(scene);
   await assert.rejects(scene.vigil.launch({ command: ["/bin/sh"] }), { code: "launch_failed" });
   const { epoch } = await scene.vigil.status();
+  // The generated requests also prune, so the records cannot show this afterwards.
+  const launched = scene.event(({ kind, run }) => kind === "run.exited" && run?.name !== "target");
 
   const url = await forward(join(scene.vigilHome, "vigil.sock"));
   const hooks = source("tests/agents/fuzz/steer.py");
@@ -41,7 +43,7 @@ async function fuzz(scene: Scene) {
   console.log(report.slice(report.lastIndexOf("API Operations:")));
 
   assert.equal((await scene.vigil.status()).epoch, epoch, "the daemon died");
-  assert.ok((await scene.vigil.runs({ all: true })).some((run) => run.name !== "target" && run.state === "exited"));
+  assert.ok(await Promise.race([launched, false]), "no generated launch was carried out");
   jail.child.stdin.end();
   await jail.ok();
 }

@@ -17,7 +17,7 @@ use crate::protocol::keeper::{Reply, Request};
 ///
 /// The body is passed on as it comes and as fast as the run reads. The answer comes when all of it is written.
 #[utoipa::path(post, path = "/v1/runs/{ref}/input", tag = "streams", params(Ref, InputQuery),
-    request_body(content = String, content_type = "application/octet-stream"),
+    request_body(content = Option<String>, content_type = "application/octet-stream"),
     responses((status = 200, description = "It is written", body = Written)))]
 pub async fn write_input(
     State(daemon): Shared,
