@@ -99,7 +99,11 @@ impl Engine {
             .filter_map(|role| entry.pidfds[role as usize].take())
             .for_each(|pidfd| self.sensors.forget_process(pidfd));
         if let Some(group) = entry.group().filter(|_| !entry.record.draining) {
-            report(id, "remove its cgroup", group.remove());
+            let removed = match entry.record.parent {
+                Some(_) => self.controllers.remove_subagent(&group),
+                None => group.remove(),
+            };
+            report(id, "remove its cgroup", removed);
             entry.has_cgroup = false;
             if entry.record.origin == Origin::Detached {
                 descriptors::remove_fifos(&self.home, id);

@@ -13,7 +13,8 @@ use cgroups_rs::fs::freezer::FreezerController;
 use cgroups_rs::fs::memory::MemController;
 use cgroups_rs::fs::pid::PidController;
 
-use super::group::{self, AGENTS};
+use super::group::{self, AGENTS, Group};
+use super::label;
 use super::mount::Mount;
 use crate::api::{Limits, Usage};
 
@@ -131,6 +132,18 @@ impl Controllers {
             pids_denied: self.pids.then(|| forks_denied(dir).ok()).flatten(),
         }
     }
+
+    /// Removes a subagent's cgroup, and leaves its parent's figures as they were.
+    pub fn remove_subagent(self, group: &Group) -> io::Result<()> {
+        let forgotten = (self.pids && !counts_upwards(group.dir())).then(|| forks_denied(group.dir()).ok()).flatten();
+        group.remove()?;
+        match (forgotten, group.dir().parent()) {
+            (Some(denied @ 1..), Some(parent)) => {
+                label::write(parent, label::DENIED, &(inherited_denials(parent)? + denied).to_ne_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What gets the controller called `name` to vigil.
@@ -201,12 +214,21 @@ fn number(dir: &Path, file: &str, key: &str) -> io::Result<u64> {
 
 /// Kernels with `pids.events.local` count a refusal in the cgroup whose limit it was, and above.
 /// Older ones count it only in the cgroup that forked.
+fn counts_upwards(dir: &Path) -> bool {
+    dir.join("pids.events.local").exists()
+}
+
+fn inherited_denials(dir: &Path) -> io::Result<u64> {
+    Ok(label::read(dir, label::DENIED)?.and_then(|count| count.try_into().ok()).map_or(0, u64::from_ne_bytes))
+}
+
 fn forks_denied(dir: &Path) -> io::Result<u64> {
     let here = number(dir, "pids.events", "max ")?;
-    if dir.join("pids.events.local").exists() {
+    if counts_upwards(dir) {
         return Ok(here);
     }
-    Ok(here + group::children(dir)?.iter().filter_map(|child| forks_denied(child).ok()).sum::<u64>())
+    let below: u64 = group::children(dir)?.iter().filter_map(|child| forks_denied(child).ok()).sum();
+    Ok(here + below + inherited_denials(dir)?)
 }
 
 /// How many processes in and below `dir` the kernel killed for memory. Without the controller, none.

@@ -18,6 +18,8 @@ const HOME: &CStr = c"user.vigil.home";
 pub const RUN: &CStr = c"user.vigil.run";
 /// On `<run>/`: who has had TERM.
 pub const TERMED: &CStr = c"user.vigil.termed";
+/// On `<run>/`: the forks that were refused in subagents' cgroups which are gone, where the kernel forgets them.
+pub const DENIED: &CStr = c"user.vigil.denied";
 /// On `<run>/main/`: the [`Birth`] of the main process.
 pub const BIRTH: &CStr = c"user.vigil.birth";
 /// The longest value that the kernel takes.

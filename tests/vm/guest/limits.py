@@ -80,11 +80,14 @@ def the_total_and_the_defaults_hold_and_spare_vigil(service: Service) -> None:
 def pid_and_cpu_limits_hold_for_subagents_too(service: Service) -> None:
     caller = service.ready()
     forks = "for (1..200) { my $pid = fork; next unless defined $pid; $pid ? $made++ : sleep }"
-    run = caller.detach(f"exec vigil exec -- perl -le '$| = 1; {forks}; print qq(made $made); sleep'", "--pids=32")
+    forker = f"vigil exec --name=forker -- perl -le '$| = 1; {forks}; print qq(made $made); sleep'"
+    run = caller.detach(f"{forker}; exec sleep infinity", "--pids=32")
     caller.await_output(run, "made")
     assert 20 < int(caller.run("vigil", "logs", run["id"]).split()[1]) < 32
     assert (Path(run["cgroup"]) / "pids.current").read_text() == "32\n"
     assert caller.inspect(run)["tree_usage"]["pids_denied"] > 160, caller.inspect(run)
+    subagent = Path(caller.json("kill", "forker")["cgroup"])
+    until("the subagent's cgroup to go", lambda: not subagent.exists())
     usage = caller.json("stop", run["id"])["tree_usage"]
     assert usage["pids_denied"] > 160, usage
     assert usage["pids_peak"] == 32, usage
