@@ -42,16 +42,18 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
             start = Some(world.vigil.spawn(&["daemon", "start"]));
         }
         upgrades.retain(|job| job.process.is_alive());
-        let moment = rng.u8(..10);
+        let (moment, began) = (rng.u8(..10), Instant::now());
         if moment >= 2 {
             world.eventually("both processes", || world.get("/v1/daemon")["keeper_pid"].as_u64());
         }
+        // Clients give up on a daemon that never lives to answer, so a slow machine is given longer.
+        let respite = (began.elapsed() / 2).max(Duration::from_millis(40));
         if moment == 8 {
             upgrades.push(world.vigil.spawn(&["daemon", "upgrade"]));
         } else if moment == 9 {
             tally.upgrades += u64::from(world.vigil.cli(&["daemon", "upgrade"]).status.success());
         }
-        thread::sleep(Duration::from_micros(rng.u64(..40_000)));
+        thread::sleep(respite.mul_f64(rng.f64()));
         let roles = targets[rng.usize(..targets.len())];
         match (world.kill(roles), roles) {
             (0, _) => {}

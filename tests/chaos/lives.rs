@@ -153,6 +153,8 @@ fn reads_input(world: &World, rng: &mut Rng) {
 fn runs_in_the_foreground(world: &World, rng: &mut Rng) {
     let script = Script::new(world);
     let job = world.vigil.spawn(&[&["run"][..], &script.arguments()].concat());
+    world.eventually("the launch", || (!script.journal().is_empty() || !job.process.is_alive()).then_some(()));
+    assert!(!script.journal().is_empty(), "`vigil run` gave up: {:?}", job.finish());
     let mut agent = script.started();
     agent.print(some_lines(rng));
     let code = dismiss(&mut agent, rng);
@@ -169,6 +171,13 @@ fn execs(world: &World, rng: &mut Rng) {
     let mut parent = launch(world, json!({}), rng);
     let script = Script::new(world);
     parent.tell(&format!("{} exec {}", quoted(binary()), script.arguments().join(" ")));
+    let gave_up = || parent.script.journal().contains("done-2 ");
+    world.eventually("the launch", || (!script.journal().is_empty() || gave_up()).then_some(()));
+    assert!(
+        !gave_up(),
+        "`vigil exec` gave up: {}",
+        world.call(&world.vigil.request("GET", &parent.path("/output?stream=stderr"))).text()
+    );
     let mut child = script.started();
     assert_eq!(child.record()["parent"], parent.id);
     let code = rng.u8(..100);
