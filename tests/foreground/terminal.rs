@@ -125,6 +125,8 @@ fn suspended_editor(v: &Vigil, on_key: &str) -> Pty {
         v.inspect("a")["state"] == "paused"
     });
     pty.expect("Stopped");
+    // A key that came too late for the program has gone to the shell.
+    pty.send("\n");
     pty
 }
 
