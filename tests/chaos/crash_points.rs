@@ -53,19 +53,18 @@ fn crash_at(point: &str) {
     let fuse = world.vigil.home.join("crash").join(point);
     fs::create_dir(fuse.parent().unwrap()).unwrap();
     fs::write(&fuse, "").unwrap();
-    world.keeper_fuse = point.starts_with("keeper.").then(|| fuse.clone());
+    world.fuse = Some(fuse);
     // The first launch, exit and stop would take every crash, so each life meets the step afresh.
-    let mut fired = 0;
     witness::observe(&world, || {
         let mut bystander = lives::launch(&world, json!({}), &mut rng);
         for life in lives::ALL.into_iter().chain([outlives_vigil as lives::Life]) {
             life(&world, &mut rng);
-            fired += u32::from(world.rearm(&fuse));
+            world.rearm();
             bystander.print(100);
         }
         lives::finish(bystander, &mut rng);
     });
-    assert!(fired > 0, "nothing reaches this step");
+    assert!(world.fired.into_inner() > 0, "nothing reaches this step");
 }
 
 #[test]

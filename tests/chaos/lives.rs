@@ -93,9 +93,11 @@ fn leaves_a_process(world: &World, rng: &mut Rng) {
 
 fn has_subagents(world: &World, rng: &mut Rng) {
     let parent = launch(world, json!({}), rng);
+    world.rearm();
     let child = launch(world, json!({"parent": parent.id}), rng);
     let grandchild = launch(world, json!({"parent": child.id}), rng);
     let background = launch(world, json!({"parent": parent.id, "background": true}), rng);
+    world.rearm();
     let cascaded = Truth::signal("stopped", "parent_ended", "SIGTERM");
     if rng.bool() {
         stop(&parent, json!({}));
@@ -169,6 +171,7 @@ fn runs_in_the_foreground(world: &World, rng: &mut Rng) {
 
 fn execs(world: &World, rng: &mut Rng) {
     let mut parent = launch(world, json!({}), rng);
+    world.rearm();
     let script = Script::new(world);
     parent.tell(&format!("{} exec {}", quoted(binary()), script.arguments().join(" ")));
     let gave_up = || parent.script.journal().contains("done-2 ");
@@ -180,6 +183,7 @@ fn execs(world: &World, rng: &mut Rng) {
     );
     let mut child = script.started();
     assert_eq!(child.record()["parent"], parent.id);
+    world.rearm();
     let code = rng.u8(..100);
     child.tell(&format!("exit {code}"));
     child.check_ended(&Truth::exit(code));

@@ -19,8 +19,9 @@ pub struct World {
     pub vigil: Vigil,
     /// The processes that must be gone before the agent of that name is called ended.
     pub processes: Mutex<HashMap<String, Vec<Arc<Process>>>>,
-    /// A file that goes when the keeper dies at a crash point.
-    pub keeper_fuse: Option<PathBuf>,
+    /// A file that goes when a process dies at its crash point, and how often it has.
+    pub fuse: Option<PathBuf>,
+    pub fired: AtomicU64,
     /// Runs whose status or last output went with a keeper.
     pub lost_statuses: AtomicU64,
     pub lost_tails: AtomicU64,
@@ -33,34 +34,36 @@ impl World {
     pub fn new() -> Self {
         let vigil = Vigil::new().with_config("[retention]\nmax_runs = 10000000\nmax_events = 100000000\n");
         fs::write(vigil.path("agent.sh"), include_str!("agent.sh")).unwrap();
-        let [lost_statuses, lost_tails, keeper_kills, names] = Default::default();
-        Self { vigil, processes: Mutex::default(), keeper_fuse: None, lost_statuses, lost_tails, keeper_kills, names }
+        let [fired, lost_statuses, lost_tails, keeper_kills, names] = Default::default();
+        Self { vigil, processes: Mutex::default(), fuse: None, fired, lost_statuses, lost_tails, keeper_kills, names }
     }
 
     pub fn new_name(&self) -> String {
         format!("a{}", self.names.fetch_add(1, SeqCst))
     }
 
+    fn keeper_fuse(&self) -> Option<&PathBuf> {
+        self.fuse.as_ref().filter(|fuse| fuse.to_string_lossy().contains("/crash/keeper."))
+    }
+
     /// A mark for [`Self::keeper_died_since`].
     pub fn keeper_mark(&self) -> u64 {
-        self.keeper_kills.load(SeqCst) + 2 * u64::from(self.keeper_fuse.as_ref().is_some_and(|fuse| !fuse.exists()))
+        self.keeper_kills.load(SeqCst) + 2 * u64::from(self.keeper_fuse().is_some_and(|fuse| !fuse.exists()))
     }
 
     pub fn keeper_died_since(&self, mark: u64) -> bool {
         mark % 2 == 1 || self.keeper_mark() != mark
     }
 
-    /// Arms a crash point again if it has fired, and says whether it had.
-    #[cfg(feature = "crash-points")]
-    pub fn rearm(&self, fuse: &std::path::Path) -> bool {
-        let fired = !fuse.exists();
-        if fired {
+    /// Arms the crash point again if it has fired, so that what comes next meets it too.
+    pub fn rearm(&self) {
+        if let Some(fuse) = self.fuse.as_ref().filter(|fuse| !fuse.exists()) {
             // Whatever comes next starts with both processes up.
             self.eventually("both processes", || self.get("/v1/daemon")["keeper_pid"].as_u64());
             fs::write(fuse, "").unwrap();
-            self.keeper_kills.fetch_add(4 * u64::from(self.keeper_fuse.is_some()), SeqCst);
+            self.keeper_kills.fetch_add(4 * u64::from(self.keeper_fuse().is_some()), SeqCst);
+            self.fired.fetch_add(1, SeqCst);
         }
-        fired
     }
 
     fn cgroup(&self, role: Role) -> PathBuf {

@@ -72,11 +72,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 fn try_eventually<T>(mut found: impl FnMut() -> Option<T>) -> Option<T> {
     let (deadline, mut pause) = (Instant::now() + patience(), Duration::from_millis(1));
     loop {
-        let value = found();
+        let (asked, value) = (Instant::now(), found());
         if value.is_some() || Instant::now() > deadline {
             return value;
         }
-        sleep(pause);
+        // On one slow core, asking must leave time for what is awaited.
+        sleep(pause.max(asked.elapsed().min(pause * 10)));
         pause = (pause * 2).min(Duration::from_millis(50));
     }
 }

@@ -50,7 +50,9 @@ fn a_write_with_an_offset_is_applied_once_whatever_happens_to_vigil() {
     }
     assert!(write(&vigil, &run, "offset=5", "gap").refused("invalid").contains("at 4"));
     write(&vigil, &run, "offset=3&close=true", "34").expect(200);
-    assert_eq!(all_output(&vigil, &run), "01234");
+    // Its status may have gone with the keeper.
+    vigil.wait(run.id());
+    assert_eq!(vigil.logs(run.id()), "01234");
     assert_eq!(write(&vigil, &run, "offset=3&close=true", "34").expect(200)["input_bytes"], 5);
     write(&vigil, &run, "offset=5", "5").refused("not_running");
 }

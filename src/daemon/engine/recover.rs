@@ -211,6 +211,8 @@ impl Engine {
             // `vigil exec` launches by itself, and is still to report.
             if origin != Origin::InPlace || entry.pidfd(Role::Client).is_none() {
                 self.resume_launch(id);
+            } else {
+                self.finish_cgroup(id);
             }
             return;
         }

@@ -67,6 +67,16 @@ impl Engine {
         }
     }
 
+    /// The last daemon may have died before the cgroup that `vigil exec` waits for was whole.
+    pub(super) fn finish_cgroup(&mut self, id: RunId) {
+        let unused = |group: Group| Events::read(group.dir()).is_ok_and(|events| !events.populated);
+        if self.runs[&id].group().is_some_and(unused)
+            && let Err(failure) = self.make_cgroup(id)
+        {
+            self.observe(id, Observation::LaunchFailed(failure));
+        }
+    }
+
     fn make_cgroup(&mut self, id: RunId) -> Result<Group, LaunchFailure> {
         let record = &self.runs[&id].record;
         let group = Group::at(record.cgroup.clone().unwrap_or_default().0);

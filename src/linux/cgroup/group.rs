@@ -115,9 +115,12 @@ impl Group {
         self.0.join(MAIN)
     }
 
+    /// Also finishes what an earlier call began.
     pub fn create(&self) -> io::Result<()> {
-        fs::create_dir(&self.0)?;
-        fs::create_dir(self.main())
+        [self.0.clone(), self.main()].iter().try_for_each(|dir| match fs::create_dir(dir) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            made => made,
+        })
     }
 
     /// The cgroups, directly below the run's, that hold its own processes.

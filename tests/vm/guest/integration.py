@@ -5,7 +5,7 @@ from pathlib import Path
 from machine import UNPACKED, Caller, start_manager
 
 PLACES = {"VIGIL_TEST_BINARY": str(UNPACKED / "vigil"), "VIGIL_TEST_SOURCE": "/test/source"}
-ALICE = Caller("alice", PLACES | {"VIGIL_TEST_PATIENCE": "240"})
+ALICE = Caller("alice", PLACES | {"VIGIL_TEST_PATIENCE": "600"})
 
 
 def binaries() -> list[Path]:
