@@ -29,6 +29,8 @@ const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 const APPLICATION_ID: i64 = 1_986_619_244;
 /// How long a commit waits for another program's write lock. Every run waits with it.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// About twice the write-ahead log that is usual between two checkpoints.
+const INHERITED_LOG_BYTES: u64 = 8 << 20;
 
 /// The open database.
 #[derive(Debug)]
@@ -122,7 +124,12 @@ impl Store {
             error => Code::Internal.error(format!("the database cannot be migrated: {error}")),
         })?;
         connection.busy_timeout(PATIENCE)?;
-        Ok(Self(connection))
+        let store = Self(connection);
+        // Daemons that each die before their first checkpoint would let the log grow for ever, and every start reads it.
+        if std::fs::metadata(path.with_extension("db-wal")).is_ok_and(|log| log.len() > INHERITED_LOG_BYTES) {
+            let _ = store.checkpoint(true);
+        }
+        Ok(store)
     }
 
     /// Commits all that `write` does, or none of it.

@@ -193,3 +193,16 @@ fn a_database_from_a_later_version_is_refused_and_kept() {
     let refusal = refusal_after(|database| later(database).unwrap());
     assert!(refusal.contains("newer") || refusal.contains("later"), "{refusal}");
 }
+
+#[test]
+fn daemons_that_die_young_do_not_let_the_write_ahead_log_grow() {
+    let vigil = Vigil::started();
+    let env: Value = (0..8).map(|number| (format!("V{number}"), "x".repeat(100_000))).collect();
+    for _ in 0..8 {
+        (0..3).for_each(|_| drop(vigil.launch(json!({"command": ["true"], "env": env}))));
+        vigil.crash_and_recover();
+    }
+    let bytes = fs::metadata(vigil.home.join("vigil.db-wal")).unwrap().len();
+    assert!(bytes < 12 << 20, "the log has {bytes} bytes");
+    assert_eq!(vigil.json(&["ps"]).list().len(), 24);
+}
