@@ -10,6 +10,9 @@ use crate::api::{Code, Error, Result};
 use crate::lifecycle::RunId;
 use crate::linux::cgroup::label;
 
+/// The first words of a daemon that finds its home's lock taken. Keepers of every version look for them.
+pub const DAEMON_TAKEN: &str = "a daemon is running already";
+
 /// Where one vigil keeps everything.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home(PathBuf);

@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::api::{Code, Error, Result};
 use crate::config::Config;
-use crate::home::Home;
+use crate::home::{DAEMON_TAKEN, Home};
 use crate::linux::{process, reexec, socket, systemd};
 use crate::protocol::keeper::Request;
 use caller::Gate;
@@ -49,7 +49,7 @@ pub fn run(home: Home) -> Result<()> {
     let (lock, listener) = match upgrade::inherited() {
         Some(Seat { lock, listener }) => (lock, Some(listener)),
         None => {
-            let taken = || Code::AgentBusy.error(format!("a daemon is running already for {}", home.dir().display()));
+            let taken = || Code::AgentBusy.error(format!("{DAEMON_TAKEN} for {}", home.dir().display()));
             (home.try_lock("daemon")?.ok_or_else(taken)?, None)
         }
     };

@@ -17,6 +17,7 @@ use super::poller::{Poller, Token, Watched};
 use super::saved::{Keep, SavedRevival};
 use crate::api::Text;
 use crate::crash::crash_point;
+use crate::home::DAEMON_TAKEN;
 use crate::lifecycle::{Exit, Mono};
 use crate::linux::cgroup::group;
 use crate::linux::pidfd::Pidfd;
@@ -203,7 +204,7 @@ impl Revival {
     fn start_failed(&mut self, ending: &Ending, peers: &mut Peers) {
         let killed = matches!(ending.exit, Some(Exit::Signal(_)));
         self.standing.attempts = self.standing.attempts.saturating_add(1);
-        if self.standing.attempts >= ATTEMPTS || !(killed || matches!(self.options.home.try_lock("daemon"), Ok(None))) {
+        if self.standing.attempts >= ATTEMPTS || !(killed || ending.words.starts_with(DAEMON_TAKEN)) {
             self.fail(&ending.words, peers);
         }
     }
