@@ -60,8 +60,8 @@ SCENARIOS: dict[str, list[Step]] = {
 
 
 def selected(starts: tuple[str, ...]) -> list[tuple[str, Step]]:
-    if starts == ("integration",):
-        return [(f"integration:{test.name}", partial(integration.passes, test)) for test in integration.binaries()]
+    if starts[0].startswith("integration:"):
+        return [(starts[0], partial(integration.passes, starts[0].partition(":")[2]))]
     unknown = [start for start in starts if not any(name.startswith(start) for name in SCENARIOS)]
     assert not unknown, f"no scenario starts with {unknown}; there are {list(SCENARIOS)}"
     return [(name, step) for name, steps in SCENARIOS.items() if name.startswith(starts) for step in steps]
