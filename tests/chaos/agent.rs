@@ -86,6 +86,12 @@ impl<'a> Script<'a> {
         agent
     }
 
+    /// Waits until the agent has begun, or else until whoever was to launch it `is_gone`.
+    pub fn starts_unless(&self, is_gone: impl Fn() -> bool) -> bool {
+        self.world.eventually("the launch", || (is_gone() || !self.journal().is_empty()).then_some(()));
+        !self.journal().is_empty()
+    }
+
     /// Waits for the agent's own word that it runs.
     pub fn started(self) -> Agent<'a> {
         let process = self.watch("started");
@@ -137,6 +143,10 @@ impl Agent<'_> {
     pub fn tell(&mut self, order: &str) {
         self.orders_given += 1;
         (&self.script.orders).write_all(format!("{} {order}\n", self.orders_given).as_bytes()).unwrap();
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.script.journal().contains(&format!("done-{} ", self.orders_given))
     }
 
     /// Waits until the last order is carried out, and gives its status.

@@ -92,6 +92,7 @@ fn chaos(targets: &[&[Role]]) {
     let (statuses, tails, seconds) = (&world.lost_statuses, &world.lost_tails, began.elapsed().as_secs());
     println!("seed {seed}, {seconds} s: {tally:?}, {lived:?} lives, {runs} runs, {events} events");
     println!("{statuses:?} statuses and {tails:?} ends of output were lost with a keeper");
+    println!("{:?} commands gave up before they had launched anything", world.given_up);
     assert!(tally.upgrades > 0 || targets != [DAEMON] || kills < 60, "no upgrade succeeded");
 }
 

@@ -1,5 +1,7 @@
 //! Whole lives of agents. Each launches, acts, ends, and checks what vigil recorded.
 
+use std::fs;
+
 use fastrand::Rng;
 
 use crate::agent::{Agent, Script, Truth};
@@ -154,9 +156,13 @@ fn reads_input(world: &World, rng: &mut Rng) {
 
 fn runs_in_the_foreground(world: &World, rng: &mut Rng) {
     let script = Script::new(world);
-    let job = world.vigil.spawn(&[&["run"][..], &script.arguments()].concat());
-    world.eventually("the launch", || (!script.journal().is_empty() || !job.process.is_alive()).then_some(()));
-    assert!(!script.journal().is_empty(), "`vigil run` gave up: {:?}", job.finish());
+    let job = loop {
+        let job = world.vigil.spawn(&[&["run"][..], &script.arguments()].concat());
+        if script.starts_unless(|| !job.process.is_alive()) {
+            break job;
+        }
+        world.excuse(&job.finish().err());
+    };
     let mut agent = script.started();
     agent.print(some_lines(rng));
     let code = dismiss(&mut agent, rng);
@@ -173,14 +179,13 @@ fn execs(world: &World, rng: &mut Rng) {
     let mut parent = launch(world, json!({}), rng);
     world.rearm();
     let script = Script::new(world);
-    parent.tell(&format!("{} exec {}", quoted(binary()), script.arguments().join(" ")));
-    let gave_up = || parent.script.journal().contains("done-2 ");
-    world.eventually("the launch", || (!script.journal().is_empty() || gave_up()).then_some(()));
-    assert!(
-        !gave_up(),
-        "`vigil exec` gave up: {}",
-        world.call(&world.vigil.request("GET", &parent.path("/output?stream=stderr"))).text()
-    );
+    loop {
+        parent.tell(&format!("{} exec {} 2>$dir/error", quoted(binary()), script.arguments().join(" ")));
+        if script.starts_unless(|| parent.is_done()) {
+            break;
+        }
+        world.excuse(&fs::read_to_string(world.vigil.path(&parent.script.name).join("error")).unwrap());
+    }
     let mut child = script.started();
     assert_eq!(child.record()["parent"], parent.id);
     world.rearm();

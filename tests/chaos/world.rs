@@ -25,6 +25,8 @@ pub struct World {
     /// Runs whose status or last output went with a keeper.
     pub lost_statuses: AtomicU64,
     pub lost_tails: AtomicU64,
+    /// Commands that launched nothing, and said so.
+    pub given_up: AtomicU64,
     /// It rises before and after each kill of the keeper, so it is odd during one.
     keeper_kills: AtomicU64,
     names: AtomicU64,
@@ -34,8 +36,18 @@ impl World {
     pub fn new() -> Self {
         let vigil = Vigil::new().with_config("[retention]\nmax_runs = 10000000\nmax_events = 100000000\n");
         fs::write(vigil.path("agent.sh"), include_str!("agent.sh")).unwrap();
-        let [fired, lost_statuses, lost_tails, keeper_kills, names] = Default::default();
-        Self { vigil, processes: Mutex::default(), fuse: None, fired, lost_statuses, lost_tails, keeper_kills, names }
+        let [fired, given_up, lost_statuses, lost_tails, keeper_kills, names] = Default::default();
+        Self {
+            vigil,
+            processes: Mutex::default(),
+            fuse: None,
+            fired,
+            given_up,
+            lost_statuses,
+            lost_tails,
+            keeper_kills,
+            names,
+        }
     }
 
     pub fn new_name(&self) -> String {
@@ -104,6 +116,14 @@ impl World {
             }
             value
         })
+    }
+
+    /// A command tries only so often when vigil dies under it again and again. It has no other reason to give up.
+    #[track_caller]
+    pub fn excuse(&self, error: &str) {
+        let deaths = ["keeper keeps exiting", "died of SIGKILL", "launch was cut short", "lost the connection"];
+        assert!(deaths.iter().any(|death| error.contains(death)), "a command gave up: {error}");
+        self.given_up.fetch_add(1, SeqCst);
     }
 
     /// Repeats a request until a daemon has answered it.
