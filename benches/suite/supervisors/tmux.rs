@@ -56,6 +56,8 @@ impl Supervisor for Tmux {
     }
 
     fn status(&mut self, site: &Site, slot: usize) -> Result<Status> {
+        // tmux can miss a pane's SIGCHLD, and then learns its status at the next one.
+        rig::output(tmux(site).args(["run-shell", "true"]))?;
         let format = "#{window_name} #{?pane_dead,#{pane_dead_status},live}";
         let windows = rig::output(tmux(site).args(["list-windows", "-F", format]))?;
         Ok(match windows.lines().find_map(|line| line.strip_prefix(&format!("job-{slot} "))) {

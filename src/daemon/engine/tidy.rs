@@ -9,6 +9,7 @@ use super::{Engine, descriptors};
 use crate::api::Run;
 use crate::crash::crash_point;
 use crate::lifecycle::RunId;
+use crate::linux::cgroup::controllers;
 use crate::linux::cgroup::group::{self, AGENTS};
 use crate::protocol::keeper::{Progress, Request};
 use crate::store::Origin;
@@ -52,6 +53,9 @@ impl Engine {
 
     /// Does a short piece of the chores.
     pub fn tidy(&mut self) {
+        if self.chores.news.iter().any(|(kind, _)| kind == "run.running") {
+            controllers::flush_cpu_times(&self.root.join(AGENTS));
+        }
         for (kind, run) in std::mem::take(&mut self.chores.news) {
             tracing::info!(run = %run.id, name = run.name, pid = run.pid, cause = run.cause.map(<&str>::from), "{kind}");
         }

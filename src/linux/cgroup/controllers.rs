@@ -231,6 +231,12 @@ fn forks_denied(dir: &Path) -> io::Result<u64> {
     Ok(here + below + inherited_denials(dir)?)
 }
 
+/// To give one cgroup's CPU time, the kernel walks a list of its siblings that have run since they were last read.
+/// Reading their parent empties that list, so that idle runs add nothing to another's exit.
+pub fn flush_cpu_times(parent: &Path) {
+    let _ = number(parent, "cpu.stat", "usage_usec ");
+}
+
 /// How many processes in and below `dir` the kernel killed for memory. Without the controller, none.
 pub fn oom_kills(dir: &Path) -> io::Result<u64> {
     match number(dir, "memory.events", "oom_kill ") {
