@@ -24,11 +24,12 @@ impl Keeper {
     /// Handles all that a connection has sent.
     pub(super) fn serve(&mut self, peer: PeerId) {
         self.peers.flush(peer);
-        let had_daemon = self.peers.has_daemon();
+        // A daemon can say `Hello` and be gone within one call.
+        let before = (self.peers.daemon, self.peers.has_daemon());
         while let Some(frame) = self.peers.receive(peer) {
             self.handle(peer, frame);
         }
-        if had_daemon != self.peers.has_daemon() {
+        if before != (self.peers.daemon, self.peers.has_daemon()) {
             self.revival.review(&mut self.peers);
         }
     }

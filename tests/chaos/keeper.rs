@@ -39,6 +39,21 @@ fn a_zombie_keeps_its_status_for_the_next_daemon_while_orphans_behind_it_are_rea
 }
 
 #[test]
+fn a_daemon_that_is_gone_before_its_greeting_is_read_is_revived() {
+    let vigil = Vigil::started();
+    let (_run, keeper) = (vigil.sleeper(&[]), vigil.keeper());
+    vigil.ok(&["daemon", "stop"]);
+    until("the daemon to leave", || !cgroup::populated(vigil.root.join("daemon")));
+    keeper.suspend();
+    let daemon = vigil.spawn(&["daemon", "run"]);
+    until("it to wait for the keeper", || daemon.process.status("State").is_some_and(|state| state.starts_with('S')));
+    daemon.process.kill();
+    daemon.finish();
+    keeper.signal(Signal::CONT);
+    until("another daemon", || vigil.request("GET", "/v1/daemon").try_send().is_ok());
+}
+
+#[test]
 fn at_its_descriptor_limit_the_keeper_refuses_launches_and_goes_on_serving() {
     let vigil = Vigil::started();
     let (keeper, gate) = (vigil.keeper(), vigil.gate());
