@@ -26,7 +26,8 @@ fn frame(event: &StoredEvent) -> String {
 }
 
 fn expired(cursor: impl std::fmt::Display, why: &str) -> Error {
-    Code::CursorExpired.error(format!("the cursor {cursor} {why}; list the runs again, and follow on from Vigil-Seq"))
+    let advice = "list the runs again, and follow on from Vigil-Seq, or from the last event in `vigil daemon status`";
+    Code::CursorExpired.error(format!("the cursor {cursor} {why}; {advice}"))
 }
 
 impl Feed {
