@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::fs::{CWD, Mode, mkfifoat};
+
 use crate::common::*;
 
 #[test]
@@ -51,6 +53,33 @@ fn a_daemon_that_is_gone_before_its_greeting_is_read_is_revived() {
     daemon.finish();
     keeper.signal(Signal::CONT);
     until("another daemon", || vigil.request("GET", "/v1/daemon").try_send().is_ok());
+}
+
+#[test]
+fn a_start_that_lost_the_lock_to_a_daemon_that_has_died_since_is_tried_again() {
+    let vigil = Vigil::started();
+    let (_run, keeper) = (vigil.sleeper(&[]), vigil.keeper());
+    let (daemons, lock) = (vigil.root.join("daemon"), vigil.home.join("daemon.lock"));
+    vigil.ok(&["daemon", "stop"]);
+    until("the daemon to leave", || !cgroup::populated(&daemons));
+    // A FIFO in the lock's place holds the next daemon back until the race is set up.
+    fs::remove_file(&lock).unwrap();
+    mkfifoat(CWD, &lock, Mode::RUSR | Mode::WUSR).unwrap();
+    let start = vigil.spawn(&["daemon", "start"]);
+    until("the next daemon", || !cgroup::pids(&daemons).is_empty());
+    let loser = Process::open(cgroup::pids(&daemons)[0]);
+    keeper.suspend();
+    loser.suspend();
+
+    fs::remove_file(&lock).unwrap();
+    let winner = fs::File::create(&lock).unwrap();
+    winner.lock().unwrap();
+    loser.signal(Signal::CONT);
+    loser.wait();
+    winner.unlock().unwrap();
+    keeper.signal(Signal::CONT);
+    let started = start.finish();
+    assert!(started.status.success(), "{}", started.err());
 }
 
 #[test]
