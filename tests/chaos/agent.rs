@@ -201,7 +201,8 @@ impl Agent<'_> {
         let wanted = json!([truth.state, truth.cause, truth.code, truth.signal]);
         let unknown = said == json!(["lost", "status_unavailable", null, null])
             || said == json!(["stopped", truth.cause, null, null]);
-        if unknown && self.script.keeper_died() {
+        let kept = self.script.world.daemon_stays && kernel_keeps_statuses();
+        if unknown && self.script.keeper_died() && !kept {
             self.script.world.lost_statuses.fetch_add(1, SeqCst);
         } else {
             assert_eq!(said, wanted, "wrong status: {record}");
@@ -216,7 +217,8 @@ impl Agent<'_> {
         if logged != printed {
             let (name, lengths) = (&self.script.name, (logged.len(), printed.len()));
             assert!(printed.starts_with(&logged), "wrong bytes in the log of {name}: {lengths:?}");
-            assert!(self.script.keeper_died(), "lost bytes at the end of the log of {name}: {lengths:?}");
+            let excused = self.script.keeper_died() && !world.daemon_stays;
+            assert!(excused, "lost bytes at the end of the log of {name}: {lengths:?}");
             world.lost_tails.fetch_add(1, SeqCst);
         }
     }

@@ -48,7 +48,8 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
         }
         // Clients give up on a daemon that never lives to answer, so a slow machine is given longer.
         let respite = (began.elapsed() / 2).max(Duration::from_millis(40));
-        if moment == 8 {
+        // A daemon that is executing its successor holds nothing, so that counts as its death.
+        if moment == 8 && !world.daemon_stays {
             upgrades.push(world.vigil.spawn(&["daemon", "upgrade"]));
         } else if moment == 9 {
             tally.upgrades += u64::from(world.vigil.cli(&["daemon", "upgrade"]).status.success());
@@ -69,7 +70,8 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
 
 fn chaos(targets: &[&[Role]]) {
     let (seed, kills) = (setting("VIGIL_CHAOS_SEED", 1), setting("VIGIL_CHAOS_KILLS", 60));
-    let (world, began) = (World::new(), Instant::now());
+    let (mut world, began) = (World::new(), Instant::now());
+    world.daemon_stays = targets == [KEEPER];
     let (over, lived, mut tally) = (AtomicBool::new(false), AtomicU64::new(0), Tally::default());
     world.vigil.start();
     let events = witness::observe(&world, || {
@@ -99,6 +101,11 @@ fn chaos(targets: &[&[Role]]) {
 #[test]
 fn killing_the_daemon_at_random_loses_nothing() {
     in_pid_namespace(|| chaos(&[DAEMON]));
+}
+
+#[test]
+fn killing_the_keeper_at_random_loses_no_output_and_no_status_that_the_kernel_keeps() {
+    in_pid_namespace(|| chaos(&[KEEPER]));
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub struct World {
     /// A file that goes when a process dies at its crash point, and how often it has.
     pub fuse: Option<PathBuf>,
     pub fired: AtomicU64,
+    /// The daemon is there at every death of the keeper, so it has the streams and pidfds.
+    pub daemon_stays: bool,
     /// Runs whose status or last output went with a keeper.
     pub lost_statuses: AtomicU64,
     pub lost_tails: AtomicU64,
@@ -41,6 +43,7 @@ impl World {
             vigil,
             processes: Mutex::default(),
             fuse: None,
+            daemon_stays: false,
             fired,
             given_up,
             lost_statuses,

@@ -32,7 +32,7 @@ pub use http::{Body, Events, Request, Response};
 pub use job::{Job, Output, Run};
 pub use json::{Fields, assert_fields};
 pub use namespace::{in_mount_namespace, in_pid_namespace};
-pub use process::Process;
+pub use process::{Process, kernel_keeps_statuses};
 pub use pty::Pty;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

@@ -82,3 +82,9 @@ impl Process {
         found
     }
 }
+
+/// Whether a pidfd gives the status of a process that has been reaped, as from Linux 6.15.
+pub fn kernel_keeps_statuses() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split(|c: char| !c.is_ascii_digit()).take(2).map(|part| part.parse::<u32>().unwrap()).ge([6, 15])
+}

@@ -11,6 +11,13 @@ fn assert_true_or_lost(run: &Value, code: u8) {
     }
 }
 
+/// For an agent that ended while vigil had its pidfd.
+#[track_caller]
+fn assert_watched_exit(run: &Value, code: u8) {
+    assert!(run["state"] != "lost" || !kernel_keeps_statuses(), "the kernel had the status: {run}");
+    assert_true_or_lost(run, code);
+}
+
 #[test]
 fn agents_outlive_the_keeper_and_the_daemon_brings_up_another() {
     let vigil = Vigil::started();
@@ -23,7 +30,7 @@ fn agents_outlive_the_keeper_and_the_daemon_brings_up_another() {
     until("a new keeper", || cgroup::pids(vigil.root.join("keeper")).iter().any(|pid| *pid != keeper.pid));
 
     go.open();
-    assert_true_or_lost(&vigil.wait(talker.id()), 7);
+    assert_watched_exit(&vigil.wait(talker.id()), 7);
     assert!(vigil.logs(talker.id()).lines().skip(1).eq((1..=100_000).map(|number| number.to_string())));
     assert_fields(&vigil.inspect(sleeper.id()), json!({"state": "running", "pid": main.pid}));
     vigil.ok(&["stop", sleeper.id()]);
@@ -86,7 +93,7 @@ fn a_detached_agent_outlives_both_and_its_output_is_picked_up_again() {
 
     assert_fields(&vigil.inspect(run.id()), json!({"state": "running", "pid": run["pid"]}));
     last.open();
-    assert_true_or_lost(&vigil.wait(run.id()), 7);
+    assert_watched_exit(&vigil.wait(run.id()), 7);
     let logs = vigil.logs(run.id());
     assert!(logs.lines().eq(["alone".to_owned()].into_iter().chain((1..=100_000).map(|number| number.to_string()))));
 }
