@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
@@ -84,6 +84,20 @@ fn excerpt(bytes: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(4096)..]))
 }
 
+/// A suite that was started with `&` or `nohup` ignores some signals, and its commands would too.
+#[allow(unsafe_code)]
+fn ignoring_nothing(command: &mut Command) -> &mut Command {
+    // SAFETY: `signal` may be called between fork and exec, and no handler is installed.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in 1..=libc::SIGSYS {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            Ok(())
+        })
+    }
+}
+
 /// A command that is running. Dropping it kills it.
 pub struct Job {
     pub process: Process,
@@ -99,7 +113,8 @@ impl Job {
     pub fn start(command: &mut Command) -> Self {
         let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
         let line: String = format!("{words:?}").chars().take(1000).collect();
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
+        let mut child =
+            ignoring_nothing(command).spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
         let stdout = child.stdout.take().map(Captured::from).unwrap_or_default();
         let stderr = child.stderr.take().map(Captured::from).unwrap_or_default();
         Self { process: Process::open(child.id()), child, line, stdout, stderr }
