@@ -84,6 +84,28 @@ fn ctrl_c_reaches_the_whole_command_and_ends_the_shells_loop() {
 }
 
 #[test]
+fn a_key_whose_signal_the_caller_ignores_leaves_the_command_alone() {
+    let v = Vigil::started();
+    script(&v, "ask", "echo up; read x; echo got:$x; exit 6");
+    for (ignored, key, other_key, status) in [("INT", "\x03", "\x1c", 131), ("QUIT", "\x1c", "\x03", 130)] {
+        let start = || {
+            let pty = Pty::start(&v.shell(&format!("trap '' {ignored}; exec vigil run -- sh ask")), 24, 80);
+            pty.expect("up");
+            until("the keyboard to be the command's", || !is_cooked(&pty));
+            pty
+        };
+        let mut pty = start();
+        pty.send(format!("{key}word\n"));
+        pty.expect("got:word");
+        assert_eq!(pty.status().code(), Some(6));
+
+        let mut pty = start();
+        pty.send(other_key);
+        assert_eq!(pty.status().code(), Some(status));
+    }
+}
+
+#[test]
 fn ctrl_z_suspends_the_run_until_fg() {
     let v = Vigil::started();
     script(&v, "ask", "echo up; read x; echo got:$x; exit 6");

@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::console::Console;
 use super::curtain::Curtain;
-use crate::linux::reactor;
+use crate::linux::{reactor, signals};
 
 /// Ctrl-Z in the keyboard protocols of kitty and xterm, which full-screen programs turn on.
 const ENCODED_SUSPEND: [&[u8]; 2] = [b"\x1b[122;5u", b"\x1b[27;5;122~"];
@@ -56,11 +56,11 @@ impl Keyboard {
                 return Err(Errno::IO.into());
             }
             let mut terminals = self.console.lock();
-            let (Some(keys), Some(modes)) = (terminals.read_keys(), terminals.modes()) else {
+            let (Some(mut keys), Some(modes)) = (terminals.read_keys(), terminals.modes()) else {
                 ready.clear_ready();
                 continue;
             };
-            let key = notable(&keys, &modes, &mut self.previous);
+            let key = sift(&mut keys, &modes, &mut self.previous);
             if matches!(key, Some(Key::Suspend | Key::RawSuspend)) {
                 self.curtain.watch();
             }
@@ -73,22 +73,28 @@ impl Keyboard {
     }
 }
 
-fn notable(keys: &[u8], modes: &Termios, previous: &mut Option<u8>) -> Option<Key> {
+/// Finds the last notable key, and takes out those that would send a signal that the caller ignores.
+fn sift(keys: &mut Vec<u8>, modes: &Termios, previous: &mut Option<u8>) -> Option<Key> {
     // A special character that is switched off is 0.
     let is = |key: u8, index| key != 0 && key == modes.special_codes[index];
-    let signals = modes.local_modes.contains(LocalModes::ISIG);
+    let sends_signals = modes.local_modes.contains(LocalModes::ISIG);
     let quotes = modes.local_modes.contains(LocalModes::ICANON | LocalModes::IEXTEN);
+    let ignores = |signal| signals::at_start().ignores(signal);
     let mut found = ENCODED_SUSPEND.iter().any(|encoded| keys.ends_with(encoded)).then_some(Key::RawSuspend);
-    for &key in keys {
+    keys.retain(|&key| {
         if previous.take().is_some_and(|previous| quotes && is(previous, SpecialCodeIndex::VLNEXT)) {
-            continue;
+            return true;
         }
         *previous = Some(key);
         if is(key, SpecialCodeIndex::VSUSP) {
-            found = Some(if signals { Key::Suspend } else { Key::RawSuspend });
-        } else if signals && is(key, SpecialCodeIndex::VINTR) {
+            found = Some(if sends_signals { Key::Suspend } else { Key::RawSuspend });
+        } else if sends_signals && is(key, SpecialCodeIndex::VINTR) {
+            if ignores(libc::SIGINT) {
+                return false;
+            }
             found = Some(Key::Interrupt);
         }
-    }
+        !(sends_signals && is(key, SpecialCodeIndex::VQUIT) && ignores(libc::SIGQUIT))
+    });
     found
 }
