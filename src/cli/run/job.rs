@@ -73,11 +73,20 @@ async fn next_key(keyboard: &mut Option<Keyboard>) -> io::Result<Key> {
     }
 }
 
+impl Drop for Job<'_> {
+    /// A relay's thread can hold the console until this process exits.
+    fn drop(&mut self) {
+        self.use_terminal(false);
+    }
+}
+
 impl<'a> Job<'a> {
+    /// Takes the caller's terminal before any output is relayed, or the answer to a first prompt
+    /// could be typed, and echoed, in the caller's modes.
     pub fn new(client: &'a Client, run: &'a Run, leftovers: Leftovers, console: Option<Console>) -> io::Result<Self> {
         let (main, curtain) = (MainProcess::open(run).map(Rc::new), Curtain::default());
         let keyboard = console.map(|console| Keyboard::new(console, curtain.clone())).transpose()?;
-        Ok(Self {
+        let job = Self {
             client,
             run,
             curtain,
@@ -87,7 +96,9 @@ impl<'a> Job<'a> {
             interrupted: None,
             suspend_at: None,
             give_up_at: None,
-        })
+        };
+        job.use_terminal(true);
+        Ok(job)
     }
 
     pub fn console(&self) -> Option<Console> {
@@ -125,7 +136,6 @@ impl<'a> Job<'a> {
     /// Passes on signals and keys until `finished`, and gives the status to exit with.
     pub async fn attend(&mut self, signals: &Signals, finished: impl Future<Output = Result<Ended>>) -> Outcome {
         let mut finished = std::pin::pin!(finished);
-        self.use_terminal(true);
         let ended = loop {
             tokio::select! {
                 biased;
