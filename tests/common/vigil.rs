@@ -15,7 +15,7 @@ use super::{
     patience, try_eventually,
 };
 
-/// Dropping it ends every process below its cgroup root and removes everything, with no help from vigil.
+/// Dropping it ends its commands and all below its cgroup root, and removes everything, with no help from vigil.
 pub struct Vigil {
     /// `VIGIL_HOME`. It does not exist until something makes it.
     pub home: PathBuf,
@@ -309,6 +309,22 @@ impl Vigil {
     }
 }
 
+impl Vigil {
+    /// Kills and counts what is left of this test's commands. A client whose shell was dropped would
+    /// otherwise start a new vigil once this one is gone.
+    fn kill_callers(&self) -> usize {
+        let mark = [b"HOME=", self.dir().as_os_str().as_encoded_bytes()].concat();
+        let is_caller = |process: &Process| {
+            let variables = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
+            variables.split(|byte| *byte == 0).any(|variable| variable == mark)
+                && cgroup::of(process.pid) == cgroup::of(std::process::id())
+        };
+        let pids =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter_map(Process::try_open).filter(is_caller).inspect(|caller| caller.signal(Signal::KILL)).count()
+    }
+}
+
 impl Drop for Vigil {
     fn drop(&mut self) {
         if thread::panicking() {
@@ -317,6 +333,7 @@ impl Drop for Vigil {
                 eprintln!("--- {}\n{}", log.display(), fs::read_to_string(&log).unwrap_or_default());
             }
         }
+        try_eventually(|| (self.kill_callers() == 0).then_some(()));
         let destroyed = cgroup::destroy(&self.root);
         assert!(destroyed || thread::panicking(), "cannot remove {}", self.root.display());
     }
