@@ -138,6 +138,19 @@ fn a_first_start_that_fails_says_why_and_leaves_no_process() {
 }
 
 #[test]
+fn a_process_that_stays_in_vigils_cgroup_is_spared_and_the_last_stop_says_so() {
+    let vigil = Vigil::started();
+    let stayer = Job::start(Command::new("sleep").arg("infinity"));
+    fs::write(vigil.root.join("keeper/cgroup.procs"), stayer.process.pid.to_string()).unwrap();
+    assert!(vigil.cli(&["daemon", "stop", "--all"]).exits(1).err().contains("cannot remove the cgroup"));
+    assert!(stayer.process.is_alive());
+
+    stayer.process.kill();
+    vigil.cli(&["daemon", "stop", "--all"]).exits(0);
+    assert!(!vigil.root.exists());
+}
+
+#[test]
 fn vigil_logs_to_a_file_in_the_home_at_the_level_asked_for() {
     let logged = |level: &str| {
         let vigil = Vigil::new().with_env("VIGIL_LOG", level);

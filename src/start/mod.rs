@@ -25,6 +25,8 @@ use crate::protocol::keeper::{Notice, Request};
 
 /// How many keepers may leave without an answer. One does so when it was exiting as we connected.
 const ATTEMPTS: usize = 5;
+/// How long a process that is on its way out may take to leave its cgroup.
+const LEAVING: Duration = Duration::from_secs(1);
 
 /// Has a daemon started unless one is there, and returns once it answers requests. Blocks.
 pub fn daemon(home: &Home) -> Result<()> {
@@ -55,12 +57,8 @@ pub fn daemon_from_keeper(home: &Home) -> Result<()> {
 /// A keeper that never had a daemon leaves now, and cannot remove the cgroup that it is in.
 fn clear_failed_start(home: &Home) {
     let Some(root) = Owner::of(home.dir()).current().filter(|root| !root::has_agents(root)) else { return };
-    for delay in backoff(Duration::from_millis(300)) {
-        if !root::is_populated(&root) {
-            remove_cgroups(home, &root).ok();
-            return;
-        }
-        std::thread::sleep(delay);
+    if root::empties(&root, Duration::from_millis(300)) {
+        remove_cgroups(home, &root).ok();
     }
 }
 
@@ -97,15 +95,12 @@ pub fn remove_cgroups(home: &Home, root: &Path) -> Result<()> {
     if root::is_unit(root) || home.try_lock(keeper::LOCK)?.is_none() {
         return Ok(());
     }
-    // A process's pidfd can fire a moment before its cgroup counts as empty, and no event is left to wait for then.
-    let (owner, mut delays) = (Owner::of(home.dir()), backoff(Duration::from_secs(2)));
-    loop {
-        let Err(error) = owner.release(root) else { return Ok(()) };
-        match delays.next().filter(|_| error.kind() == io::ErrorKind::ResourceBusy) {
-            Some(delay) => std::thread::sleep(delay),
-            None => return Err(failure(format!("remove the cgroup {}", root.display()), &error)),
-        }
+    // A process's pidfd can fire a moment before its cgroup counts as empty.
+    for name in root::PARTS {
+        root::empties(&root.join(name), LEAVING);
     }
+    let released = Owner::of(home.dir()).release(root);
+    released.map_err(|error| failure(format!("remove the cgroup {}", root.display()), &error))
 }
 
 /// Delays that double, and add up to about `total`.

@@ -1,24 +1,15 @@
 //! A keeper and a daemon whose home was deleted. They hold none of the new home's locks, and nobody can reach them.
 
 use std::path::Path;
-use std::time::Duration;
 
-use super::{backoff, failure};
+use super::{LEAVING, failure};
 use crate::api::{Code, Result};
 use crate::linux::cgroup::group::{self, Group};
 use crate::linux::cgroup::root::{self, DAEMON, KEEPER};
 
-/// How long a process that is on its way out may take to leave its cgroup.
-const LEAVING: Duration = Duration::from_secs(1);
-
-fn empties(dir: &Path) -> bool {
-    backoff(LEAVING).take_while(|_| root::is_populated(dir)).for_each(std::thread::sleep);
-    !root::is_populated(dir)
-}
-
 /// Makes way for a new keeper in `root`, or refuses if that would cost agents their streams.
 pub fn clear(home: &Path, root: &Path) -> Result<()> {
-    if empties(&root.join(KEEPER)) {
+    if root::empties(&root.join(KEEPER), LEAVING) {
         return Ok(());
     }
     // The keeper goes first. The daemon cannot replace it while the caller holds the start lock.
@@ -35,7 +26,7 @@ pub fn clear(home: &Path, root: &Path) -> Result<()> {
     }
     for dir in dirs {
         Group::kill(&dir).map_err(|error| failure(format!("end what is left in {}", dir.display()), &error))?;
-        empties(&dir);
+        root::empties(&dir, LEAVING);
     }
     Ok(())
 }

@@ -1,8 +1,13 @@
 //! One run's cgroup: making it, reading it, ending what is in it and removing it.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use crate::lifecycle::RunId;
 
@@ -56,11 +61,29 @@ impl Events {
     }
 
     pub fn read(dir: &Path) -> io::Result<Self> {
-        or_gone(fs::File::open(Self::file(dir)).and_then(|mut file| {
-            let mut text = [0; 256];
-            let length = file.read(&mut text)?;
-            let has = |line: &[u8]| text[..length].split(|byte| *byte == b'\n').any(|found| found == line);
-            Ok(Self { populated: has(b"populated 1"), frozen: has(b"frozen 1") })
+        or_gone(fs::File::open(Self::file(dir)).and_then(|file| Self::read_from(&file)))
+    }
+
+    fn read_from(file: &fs::File) -> io::Result<Self> {
+        let mut text = [0; 256];
+        let length = file.read_at(&mut text, 0)?;
+        let has = |line: &[u8]| text[..length].split(|byte| *byte == b'\n').any(|found| found == line);
+        Ok(Self { populated: has(b"populated 1"), frozen: has(b"frozen 1") })
+    }
+
+    /// Sleeps until `dir` is empty or `patience` is over, and gives what holds then.
+    pub fn await_empty(dir: &Path, patience: Duration) -> io::Result<Self> {
+        let deadline = Instant::now() + patience;
+        let left = || Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+        or_gone(fs::File::open(Self::file(dir)).and_then(|file| {
+            loop {
+                // Any change after this read wakes the sleep below.
+                let events = Self::read_from(&file)?;
+                if !events.populated || Instant::now() >= deadline {
+                    return Ok(events);
+                }
+                retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::PRI)], Some(&left())))?;
+            }
         }))
     }
 }

@@ -6,6 +6,7 @@ use std::fs;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::unistd::{AccessFlags, eaccess};
 
@@ -16,6 +17,8 @@ use crate::api::{Code, Error, Result};
 
 pub const KEEPER: &str = "keeper";
 pub const DAEMON: &str = "daemon";
+/// What vigil makes in a root that is not a unit's.
+pub const PARTS: [&str; 3] = [AGENTS, DAEMON, KEEPER];
 /// Under systemd, the process that replaces a dead keeper.
 pub const STUB: &str = "stub";
 /// In the home: the root that it last had.
@@ -33,6 +36,11 @@ pub fn has_agents(root: &Path) -> bool {
 
 pub fn is_populated(dir: &Path) -> bool {
     Events::read(dir).map_or(true, |events| events.populated)
+}
+
+/// Whether `dir` is empty, or becomes so within `patience`.
+pub fn empties(dir: &Path, patience: Duration) -> bool {
+    Events::await_empty(dir, patience).is_ok_and(|events| !events.populated)
 }
 
 /// Makes `<root>/<name>`. Some kernels kill a newcomer to a cgroup that once got `cgroup.kill`, so an empty one is made anew.
@@ -178,7 +186,7 @@ impl Owner {
         if !self.owns(root) {
             return Ok(());
         }
-        [AGENTS, DAEMON, KEEPER].iter().try_for_each(|name| group::remove_tree(&root.join(name)))?;
+        PARTS.iter().try_for_each(|name| group::remove_tree(&root.join(name)))?;
         fs::remove_dir(root).or_else(|_| Ok(rustix::fs::removexattr(root, "user.vigil.home")?))
     }
 }
