@@ -10,6 +10,14 @@ fn delete_database(vigil: &Vigil) {
     DATABASE.iter().for_each(|file| drop(fs::remove_file(vigil.home.join(file))));
 }
 
+/// Both processes are held still meanwhile, as a line that either logged would make `vigil.log` again.
+fn delete_home(vigil: &Vigil) {
+    let both = [vigil.daemon(), vigil.keeper()];
+    both.iter().for_each(Process::suspend);
+    fs::remove_dir_all(&vigil.home).unwrap();
+    both.iter().for_each(|process| process.signal(Signal::CONT));
+}
+
 fn back_up(vigil: &Vigil) {
     let database = rusqlite::Connection::open(vigil.home.join(DATABASE[0])).unwrap();
     database.execute("VACUUM INTO ?1", [vigil.path("backup").to_str()]).unwrap();
@@ -139,7 +147,7 @@ fn an_unreadable_record_harms_no_other_and_its_live_run_is_adopted() {
 fn a_home_that_was_deleted_under_a_live_vigil_does_not_get_a_second_one_for_the_same_agents() {
     let vigil = Vigil::new();
     let main = vigil.sleeper(&["--name", "a"]).process();
-    fs::remove_dir_all(&vigil.home).unwrap();
+    delete_home(&vigil);
     let refusal = vigil.refused(&["ps"], "daemon_unreachable");
     assert_eq!(cgroup::pids(vigil.root.join("daemon")).len(), 1);
 
@@ -152,7 +160,7 @@ fn a_home_that_was_deleted_under_a_live_vigil_does_not_get_a_second_one_for_the_
 fn a_home_that_was_deleted_with_no_agent_alive_starts_afresh_and_leaves_no_old_process() {
     let vigil = Vigil::started();
     let old = [vigil.daemon(), vigil.keeper()];
-    fs::remove_dir_all(&vigil.home).unwrap();
+    delete_home(&vigil);
     vigil.cli(&["run", "--", "true"]).ok();
     old.iter().for_each(Process::wait);
 }
