@@ -6,16 +6,19 @@
 pub mod cli;
 pub mod client;
 
+mod backoff;
 mod config;
 mod crash;
 mod daemon;
 mod diagnostics;
+mod disk;
 mod home;
 mod keeper;
 mod lifecycle;
 mod linux;
 mod logs;
 mod protocol;
+mod random;
 mod screen;
 mod start;
 mod store;

@@ -20,7 +20,6 @@
 //! and may or may not have been carried out.
 
 mod apply;
-mod backoff;
 mod daemon;
 mod events;
 mod exchange;
@@ -37,7 +36,6 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use backoff::Backoff;
 pub use events::Events;
 pub(crate) use exchange::{Response, next_chunk};
 pub(crate) use local::{Approach, Starter};
@@ -47,6 +45,7 @@ pub use streams::Logs;
 
 use self::local::Local;
 use crate::api::{Code, Result};
+pub(crate) use crate::backoff::Backoff;
 use crate::home::Home;
 
 /// A way to one daemon. Making one connects to nothing, and clones are cheap.

@@ -55,7 +55,7 @@ impl Backoff {
         }
         let first = self.first.map_or(Duration::from_secs(1), |span| span.0);
         let longest = self.longest.map_or(first * 32, |span| span.0);
-        let delay = first.saturating_mul(2u32.saturating_pow(streak)).min(longest);
+        let delay = crate::backoff::doubled(first, streak, longest);
         Some((delay + delay / 4 / 256 * u32::from(self.jitter), streak.saturating_add(1)))
     }
 }

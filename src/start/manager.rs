@@ -77,7 +77,7 @@ impl Manager {
         let exec = |verb| format!("{} service {verb}", quote(&binary));
         let mut command = self.command("systemd-run");
         // The last unit of this home may still be on its way out, so the name is a new one.
-        command.arg(format!("--unit=vigil-{}-{:04x}", Owner::of(home.dir()).tag(), fastrand::u16(..)));
+        command.arg(format!("--unit=vigil-{}-{:04x}", Owner::of(home.dir()).tag(), crate::random::bits() as u16));
         command.args(["--quiet", "--collect", "--description=vigil's agents", "--working-directory=/"]);
         command.args(KEEPER_SETTINGS.map(|setting| format!("--property={setting}")));
         command.arg(format!("--property=ExecReload={}", exec("rescue")));

@@ -206,7 +206,7 @@ impl Engine {
                 max_restarts: launch.max_restarts,
                 healthy_after: launch.healthy_after,
                 streak,
-                jitter: fastrand::u8(..),
+                jitter: crate::random::bits() as u8,
             },
         }
     }

@@ -1,0 +1,43 @@
+//! The pause between two tries of something that failed.
+
+use std::time::Duration;
+
+/// The delay after `failures` earlier ones: `first`, doubled for each, up to `longest`.
+pub fn doubled(first: Duration, failures: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(failures)).min(longest)
+}
+
+/// Counts the failures in a row, and gives the delay after each.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+    failures: u32,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::between(Duration::from_millis(5), Duration::from_millis(500))
+    }
+}
+
+impl Backoff {
+    pub const fn between(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, failures: 0 }
+    }
+
+    /// Counts a failure, and gives the time to wait before the next try.
+    pub fn failed(&mut self) -> Duration {
+        let delay = doubled(self.first, self.failures, self.longest);
+        self.failures = self.failures.saturating_add(1);
+        delay
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.failed()).await;
+    }
+}
