@@ -19,6 +19,7 @@ mod linux;
 mod logs;
 mod protocol;
 mod random;
+mod resources;
 mod screen;
 mod start;
 mod store;

@@ -121,13 +121,13 @@ impl Subagent<'_> {
             cgroup: &main,
             isolate_signals: self.launch.isolate_signals,
         };
-        let Child { pidfd, report, gate, .. } =
+        let Child { pidfd, report, hold, .. } =
             spawn::in_place(&command, self.shares_pids().await).map_err(NotExecuted::Launch)?;
         let ended = reactor::register(&pidfd, Interest::READABLE);
         let mut refusal = None;
-        if let Some(gate) = gate {
+        if let Some(hold) = hold {
             match self.patiently(self.report(ProcessReport::Forked, Some(&pidfd))).await {
-                Ok(_) => gate.open(),
+                Ok(_) => hold.release(),
                 Err(error) => refusal = Some(NotExecuted::Vigil(error)),
             }
         }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use crate::api::Code;
-use crate::linux::probe::Token;
+use crate::linux::probe::ProcessToken;
 
 /// Print a token that names a process for good, for `probe` to check later
 ///
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(Args { pid }: Args, cx: &super::Context) -> super::Outcome {
-    let found = Token::identify(pid).map_err(|error| {
+    let found = ProcessToken::identify(pid).map_err(|error| {
         let code = if error.kind() == ErrorKind::PermissionDenied { Code::Forbidden } else { Code::Unsupported };
         code.error(format!("cannot identify process {pid}: {error}; run this as its user, with /proc mounted"))
     })?;

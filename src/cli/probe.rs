@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::api::Code;
-use crate::linux::probe::{Answer, Finding, Token, TokenError};
+use crate::linux::probe::{Answer, Finding, ProcessToken, TokenError};
 
 /// Say whether the process behind a token is alive, has exited, or cannot be known
 ///
@@ -30,9 +30,11 @@ struct Report<'a> {
 }
 
 pub fn run(args: Args, cx: &super::Context) -> super::Outcome {
-    let token: Token = args.token.parse().map_err(|error| match error {
-        TokenError::Newer(_) => Code::Unsupported.error(error.to_string()),
-        TokenError::Malformed => Code::Invalid.error(error.to_string()),
+    let token: ProcessToken = args.token.parse().map_err(|error| match error {
+        TokenError::Newer(_) => Code::Unsupported.error(format!("{error}; probe it with a newer vigil")),
+        TokenError::Malformed => {
+            Code::Invalid.error(format!("{error}; pass the whole line that `vigil identify` printed"))
+        }
     })?;
     let finding = token.probe(args.same_host);
     let report = Report { state: finding.answer(), reason: (&finding).into(), detail: doubt(&finding), pid: token.pid };

@@ -51,7 +51,7 @@ impl Run {
         drop(descriptors);
         // Writing is watched apart from reading, which takes a descriptor of its own.
         let input = master.map_or(stdin, |master| master.try_clone_to_owned().ok());
-        let size = master.and_then(|master| pty::size(master).ok()).or(streams.terminal);
+        let size = master.and_then(|master| pty::size(master).ok()).map(TtySize::from).or(streams.terminal);
         Self {
             id,
             process,

@@ -33,7 +33,7 @@ impl Terminal {
 
     pub fn resize(&mut self, master: BorrowedFd<'_>, size: TtySize) {
         self.screen.resize(size);
-        if let Err(error) = pty::resize(master, self.screen.size()) {
+        if let Err(error) = pty::resize(master, self.screen.size().into()) {
             tracing::warn!(%error, "cannot resize a terminal");
         }
         self.clients.iter_mut().for_each(|client| client.redraw());

@@ -18,16 +18,16 @@ const SECOND: i64 = 1_000_000_000;
 
 /// One process among all those of every host and boot.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Token {
+pub struct ProcessToken {
     pub pid: u32,
     /// The process started less than one clock tick after this many nanoseconds since boot.
     start: i64,
-    place: Place,
+    scope: PidScope,
 }
 
 /// Where a pid has its meaning.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Place {
+struct PidScope {
     /// The pid namespace's inode. It is reused only once the namespace is dead, and all its processes with it.
     namespace: u64,
     boot: String,
@@ -72,10 +72,10 @@ impl Finding {
     }
 }
 
-impl Token {
+impl ProcessToken {
     /// Names whichever process has `pid` now, zombie or not. None means that no process has it.
     pub fn identify(pid: u32) -> io::Result<Option<Self>> {
-        let place = Place::here()?;
+        let scope = PidScope::here()?;
         let Some(pidfd) = Pidfd::open(pid)? else {
             return Ok(None);
         };
@@ -87,7 +87,7 @@ impl Token {
         if let Ok(rest) = u64::try_from(start + tick() - now) {
             thread::sleep(Duration::from_nanos(rest));
         }
-        Ok(Some(Self { pid, start, place }))
+        Ok(Some(Self { pid, start, scope }))
     }
 
     /// Looks for the process. `same_host` is the caller's word that the token was made on this machine.
@@ -96,11 +96,11 @@ impl Token {
     }
 
     fn look(&self, same_host: bool) -> io::Result<Finding> {
-        let here = Place::here()?;
-        if here.boot != self.place.boot {
+        let here = PidScope::here()?;
+        if here.boot != self.scope.boot {
             return Ok(if same_host { Finding::Rebooted } else { Finding::OtherBoot });
         }
-        if here.namespace != self.place.namespace {
+        if here.namespace != self.scope.namespace {
             return Ok(Finding::OtherPidNamespace);
         }
         let Some(pidfd) = Pidfd::open(self.pid)? else {
@@ -122,7 +122,7 @@ impl Token {
     }
 }
 
-impl Place {
+impl PidScope {
     fn here() -> io::Result<Self> {
         let namespace = fs::metadata("/proc/self/ns/pid").map_err(reading("/proc/self/ns/pid"))?.ino();
         let boot = process::boot_id().map_err(reading("the boot id"))?;
@@ -178,22 +178,22 @@ fn boot_offset() -> io::Result<i64> {
     offset.ok_or_else(|| io::Error::other("/proc/self/timens_offsets has no boottime offset"))
 }
 
-impl fmt::Display for Token {
+impl fmt::Display for ProcessToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v1:{}:{}:{}:{}", self.pid, self.start, self.place.namespace, self.place.boot)
+        write!(f, "v1:{}:{}:{}:{}", self.pid, self.start, self.scope.namespace, self.scope.boot)
     }
 }
 
 /// Why a text is not a token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
-    #[error("the token has version {0}, and this vigil reads version 1; probe it with a newer vigil")]
+    #[error("the token has version {0}, and this vigil reads version 1")]
     Newer(u32),
-    #[error("the token is malformed; pass the whole line that `vigil identify` printed")]
+    #[error("the token is malformed")]
     Malformed,
 }
 
-impl FromStr for Token {
+impl FromStr for ProcessToken {
     type Err = TokenError;
 
     fn from_str(text: &str) -> Result<Self, TokenError> {
@@ -206,11 +206,11 @@ impl FromStr for Token {
     }
 }
 
-fn parse_v1(fields: &str) -> Option<Token> {
+fn parse_v1(fields: &str) -> Option<ProcessToken> {
     let [pid, start, namespace, boot] = fields.splitn(4, ':').collect::<Vec<_>>().try_into().ok()?;
     let pid = pid.parse::<i32>().ok().filter(|pid| *pid > 0)?.cast_unsigned();
-    let place = Place { namespace: namespace.parse().ok()?, boot: is_boot_id(boot).then(|| boot.to_owned())? };
-    Some(Token { pid, start: start.parse().ok()?, place })
+    let scope = PidScope { namespace: namespace.parse().ok()?, boot: is_boot_id(boot).then(|| boot.to_owned())? };
+    Some(ProcessToken { pid, start: start.parse().ok()?, scope })
 }
 
 #[cfg(test)]
@@ -222,8 +222,8 @@ mod tests {
 
     #[test]
     fn a_stored_version_1_token_keeps_its_meaning() {
-        let place = Place { namespace: 4_026_531_836, boot: "6f1c0a52-7d0e-4b57-9a43-0c1de2b8a911".into() };
-        let token = Token { pid: 4242, start: 917_340_000_000, place };
+        let scope = PidScope { namespace: 4_026_531_836, boot: "6f1c0a52-7d0e-4b57-9a43-0c1de2b8a911".into() };
+        let token = ProcessToken { pid: 4242, start: 917_340_000_000, scope };
         assert_eq!(token.to_string(), STORED);
         assert_eq!(format!("{STORED}\r\n").parse(), Ok(token));
     }
@@ -231,7 +231,7 @@ mod tests {
     #[test]
     fn a_token_cut_short_anywhere_is_refused() {
         for length in 0..STORED.len() {
-            assert_eq!(STORED[..length].parse::<Token>(), Err(TokenError::Malformed), "{length}");
+            assert_eq!(STORED[..length].parse::<ProcessToken>(), Err(TokenError::Malformed), "{length}");
         }
     }
 
@@ -243,7 +243,7 @@ mod tests {
             nix::unistd::ForkResult::Child => leave_one_thread(),
         };
         let pidfd = Pidfd::open(pid).unwrap().unwrap();
-        let token = Token::identify(pid).unwrap().unwrap();
+        let token = ProcessToken::identify(pid).unwrap().unwrap();
         // The kernel sends no event when a main thread exits alone.
         while process::stat(pid).unwrap().unwrap().state != 'Z' {
             thread::yield_now();

@@ -1,14 +1,15 @@
 //! What `/proc` says about a process, read so that a reused pid cannot be mistaken for it.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStringExt;
 
 use procfs::FromRead;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
 use super::pidfd::Pidfd;
-use crate::api::{Process, Rlimit, Text};
 use crate::lifecycle::Exit;
 
 /// Names this boot of this kernel.
@@ -83,24 +84,39 @@ pub fn is_dying(pid: u32) -> bool {
     killed || stat(pid).is_ok_and(|stat| stat.is_none_or(|stat| stat.flags & PF_EXITING != 0))
 }
 
-/// A process's parent and arguments, unless it is gone.
-pub fn describe(pid: u32) -> Option<Process> {
+/// A process's parent and arguments.
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub command: Vec<OsString>,
+}
+
+/// None if the process is gone.
+pub fn describe(pid: u32) -> Option<Description> {
     let stat = stat(pid).ok()??;
     let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     let command = match line.strip_suffix(b"\0").unwrap_or(&line) {
-        [] => vec![Text::from(stat.comm)],
-        line => line.split(|byte| *byte == 0).map(|argument| argument.to_vec().into()).collect(),
+        [] => vec![stat.comm.into()],
+        line => line.split(|byte| *byte == 0).map(|argument| OsString::from_vec(argument.to_vec())).collect(),
     };
-    Some(Process { pid, parent_pid: stat.ppid as u32, command })
+    Some(Description { pid, parent_pid: stat.ppid as u32, command })
 }
 
-/// A process's descriptor limit, where this one may ask.
-pub fn open_files(pid: u32) -> Option<Rlimit> {
+/// A process's limit on descriptors.
+#[derive(Clone, Copy, Debug)]
+pub struct OpenFiles {
+    pub soft: u64,
+    pub hard: u64,
+}
+
+/// None where this process may not ask.
+pub fn open_files(pid: u32) -> Option<OpenFiles> {
     let pid = i32::try_from(pid).ok().filter(|pid| *pid > 0)?;
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: a null new limit only reads, and `limit` outlives the call.
     let result = unsafe { libc::prlimit64(pid, libc::RLIMIT_NOFILE, std::ptr::null(), &raw mut limit) };
-    (result == 0).then_some(Rlimit { soft: limit.rlim_cur, hard: limit.rlim_max })
+    (result == 0).then_some(OpenFiles { soft: limit.rlim_cur, hard: limit.rlim_max })
 }
 
 /// Raises this process's descriptor limit as far as it may go.

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use crate::api::TtySize;
+use super::terminal::WindowSize;
 
 /// A new terminal's master and slave. Both block, and neither is this process's controlling terminal.
-pub fn open(size: TtySize) -> io::Result<(OwnedFd, OwnedFd)> {
+pub fn open(size: WindowSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;
@@ -23,11 +23,11 @@ pub fn open(size: TtySize) -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// Sets the size. If it changed, the kernel sends SIGWINCH to the foreground process group.
-pub fn resize(terminal: impl AsFd, size: TtySize) -> io::Result<()> {
+pub fn resize(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
     Ok(tcsetwinsize(terminal, Winsize { ws_row: size.rows, ws_col: size.cols, ws_xpixel: 0, ws_ypixel: 0 })?)
 }
 
-pub fn size(terminal: impl AsFd) -> io::Result<TtySize> {
+pub fn size(terminal: impl AsFd) -> io::Result<WindowSize> {
     let size = tcgetwinsize(terminal)?;
-    Ok(TtySize { rows: size.ws_row, cols: size.ws_col })
+    Ok(WindowSize { rows: size.ws_row, cols: size.ws_col })
 }

@@ -7,12 +7,17 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
-use crate::api::TtySize;
+/// A terminal's size in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub cols: u16,
+}
 
 /// None if `terminal` is no terminal, or was never given a size.
-pub fn size(terminal: impl AsFd) -> Option<TtySize> {
+pub fn size(terminal: impl AsFd) -> Option<WindowSize> {
     let size = tcgetwinsize(terminal).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0)?;
-    Some(TtySize { rows: size.ws_row, cols: size.ws_col })
+    Some(WindowSize { rows: size.ws_row, cols: size.ws_col })
 }
 
 /// Whether job control lets this process read the terminal and set its modes. It applies only to

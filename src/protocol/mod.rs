@@ -2,4 +2,5 @@
 
 pub mod api;
 pub mod channel;
+mod convert;
 pub mod keeper;

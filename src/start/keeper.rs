@@ -9,12 +9,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::home_root::{self, Owner};
 use super::manager::Manager;
 use super::{backoff, failure, program, strays};
 use crate::api::{Code, Result};
 use crate::home::Home;
 use crate::lifecycle::LaunchFailure;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::cgroup::root;
 use crate::linux::spawn::{self, Own};
 use crate::linux::{reexec, socket};
 
@@ -73,7 +74,7 @@ pub fn start_lock(home: &Home) -> Result<File> {
 }
 
 /// Where a new keeper goes.
-pub enum Place {
+pub enum KeeperSite {
     /// Below a root that is not systemd's to make.
     Root(PathBuf),
     /// Into a unit that still has agents, although its stub was killed too.
@@ -83,23 +84,23 @@ pub enum Place {
 }
 
 /// Decides where the home's next keeper goes, and changes nothing.
-pub fn place(home: &Home) -> Result<Place> {
+pub fn keeper_site(home: &Home) -> Result<KeeperSite> {
     let owner = Owner::of(home.dir());
     // A unit with nothing left in it is about to be removed.
     let in_use = |dir: &PathBuf| root::has_agents(dir) || root::is_populated(&dir.join(root::DAEMON));
-    match (root::given()?, owner.current().filter(|dir| !root::is_unit(dir) || in_use(dir))) {
+    match (home_root::given()?, owner.current().filter(|dir| !root::is_unit(dir) || in_use(dir))) {
         (Some(given), Some(current)) if given != current && root::has_agents(&current) => {
             Err(Code::Invalid.error(format!(
                 "this home has agents in the cgroup {}; unset VIGIL_CGROUP_ROOT until they have ended",
                 current.display()
             )))
         }
-        (Some(given), _) => Ok(Place::Root(given)),
-        (None, Some(current)) if root::is_unit(&current) => Ok(Place::OldUnit(current)),
-        (None, Some(current)) if in_use(&current) || root::can_enter(&current) => Ok(Place::Root(current)),
+        (Some(given), _) => Ok(KeeperSite::Root(given)),
+        (None, Some(current)) if root::is_unit(&current) => Ok(KeeperSite::OldUnit(current)),
+        (None, Some(current)) if in_use(&current) || root::can_enter(&current) => Ok(KeeperSite::Root(current)),
         (None, _) => match Manager::running() {
-            Some(manager) => Ok(Place::NewUnit(manager)),
-            None => discover(&owner).map(Place::Root),
+            Some(manager) => Ok(KeeperSite::NewUnit(manager)),
+            None => discover(&owner).map(KeeperSite::Root),
         },
     }
 }
@@ -110,14 +111,14 @@ fn discover(owner: &Owner) -> Result<PathBuf> {
 
 /// Starts a keeper. None means that systemd did, so that there is no connection to it yet.
 fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
-    match (place(home)?, std::env::var(KEEPER_UNIT)) {
-        (Place::OldUnit(root), _) => {
+    match (keeper_site(home)?, std::env::var(KEEPER_UNIT)) {
+        (KeeperSite::OldUnit(root), _) => {
             drop(lock);
             Manager::rescue(&root).map(|()| None)
         }
         (_, Ok(unit)) => Err(Code::DaemonUnreachable.error(format!("{unit} is not running; start it with systemctl"))),
-        (Place::Root(root), _) => start_below(home, &root, lock).map(Some),
-        (Place::NewUnit(manager), _) => {
+        (KeeperSite::Root(root), _) => start_below(home, &root, lock).map(Some),
+        (KeeperSite::NewUnit(manager), _) => {
             drop(lock);
             let Err(refusal) = manager.start_transient(home) else { return Ok(None) };
             // A manager older than 250 lacks `ExitType=`, and one that a container merely sees is out of reach.
@@ -133,10 +134,10 @@ fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
         strays::clear(home.dir(), root)?;
     }
     owner.claim(root)?;
-    let seat = Seat::take(home, lock)?;
+    let claim = KeeperClaim::take(home, lock)?;
     // Connected first, so that the keeper has a caller from its first moment.
     let started = socket::connect(&home.keeper_socket()).and_then(|keeper| {
-        seat.fill(home, reexec::own_binary()?, root, &[], spawn::own_detached)?;
+        claim.start_keeper(home, reexec::own_binary()?, root, &[], spawn::own_detached)?;
         Ok(keeper)
     });
     started.map_err(|error| {
@@ -148,12 +149,12 @@ fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
 }
 
 /// What makes a process the home's keeper: the lock, and the socket on which connections queue for it.
-pub struct Seat {
+pub struct KeeperClaim {
     lock: File,
     listener: UnixListener,
 }
 
-impl Seat {
+impl KeeperClaim {
     pub fn take(home: &Home, lock: File) -> Result<Self> {
         let path = home.keeper_socket();
         let listener =
@@ -161,8 +162,8 @@ impl Seat {
         Ok(Self { lock, listener })
     }
 
-    /// Starts a keeper in this seat.
-    pub fn fill<T>(
+    /// Starts a keeper, which inherits the lock and the socket.
+    pub fn start_keeper<T>(
         &self,
         home: &Home,
         binary: OwnedFd,
@@ -171,7 +172,7 @@ impl Seat {
         spawn: fn(&Own<'_>) -> Result<T, LaunchFailure>,
     ) -> io::Result<T> {
         let args = [&["keeper".as_ref(), "--cgroup-root".as_ref(), root.as_os_str()], options].concat();
-        let seat = Some((self.listener.as_fd(), self.lock.as_fd()));
-        program::Start { home, binary, args: &args, cgroup: root::fresh(root, root::KEEPER)?, seat }.with(spawn)
+        let claim = Some((self.listener.as_fd(), self.lock.as_fd()));
+        program::Start { home, binary, args: &args, cgroup: root::fresh(root, root::KEEPER)?, claim }.with(spawn)
     }
 }

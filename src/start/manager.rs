@@ -8,10 +8,10 @@ use std::process::{Command, Stdio};
 
 use nix::unistd::{User, geteuid};
 
+use super::home_root::Owner;
 use super::{failure, program};
 use crate::api::{Code, Error, Result};
 use crate::home::Home;
-use crate::linux::cgroup::root::Owner;
 use crate::linux::systemd;
 
 /// The settings that a transient unit shares with `vigil-keeper.service`, which says why each is there.

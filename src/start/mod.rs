@@ -1,5 +1,6 @@
 //! Bringing the keeper and the daemon up.
 
+pub mod home_root;
 mod keeper;
 pub mod manager;
 mod program;
@@ -12,13 +13,14 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use self::keeper::{Place, keeper, place};
+use self::home_root::Owner;
+pub use self::keeper::{KeeperSite, keeper, keeper_site};
 pub use self::program::binary;
 pub use self::stub::{rescue, stub, unit_dir};
 use crate::api::{Code, Error, Result};
 use crate::diagnostics;
 use crate::home::Home;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::cgroup::root;
 use crate::linux::{reexec, socket};
 use crate::protocol::channel::Channel;
 use crate::protocol::keeper::{Notice, Request};

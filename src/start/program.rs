@@ -64,14 +64,14 @@ pub struct Start<'a> {
     pub args: &'a [&'a OsStr],
     pub cgroup: PathBuf,
     /// The keeper's socket and lock, which become descriptors 0 and 3.
-    pub seat: Option<(BorrowedFd<'a>, BorrowedFd<'a>)>,
+    pub claim: Option<(BorrowedFd<'a>, BorrowedFd<'a>)>,
 }
 
 impl Start<'_> {
     /// Hands the process's description to one of `spawn`'s functions.
     pub fn with<T>(&self, spawn: fn(&Own<'_>) -> Result<T, LaunchFailure>) -> io::Result<T> {
         let null = fs::File::options().read(true).write(true).open("/dev/null")?;
-        let fds = match self.seat {
+        let fds = match self.claim {
             Some((listener, lock)) => vec![listener, null.as_fd(), null.as_fd(), lock],
             None => vec![null.as_fd(); 3],
         };

@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::keeper::{LOCK, Seat};
+use super::home_root::Owner;
+use super::keeper::{KeeperClaim, LOCK};
 use super::{backoff, failure, program, service_link};
 use crate::api::{Code, Result};
 use crate::diagnostics;
 use crate::home::Home;
 use crate::lifecycle::Exit;
 use crate::linux::cgroup::mount;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::cgroup::root;
 use crate::linux::{reexec, socket, spawn, systemd};
 
 /// Set by `vigil-keeper.service`: where `vigil.socket` listens.
@@ -31,7 +32,7 @@ pub fn stub(home: &Home) -> Result<()> {
     home.create()?;
     diagnostics::init(home);
     let root = unit_dir()?;
-    let seat = Seat::take(home, wait_for_lock(home)?)?;
+    let claim = KeeperClaim::take(home, wait_for_lock(home)?)?;
     Owner::of(home.dir()).claim(&root)?;
     // A cgroup that passes controllers down may hold no process itself.
     enter(&root.join(root::STUB)).map_err(|error| failure(format!("enter {}", root.display()), &error))?;
@@ -41,7 +42,7 @@ pub fn stub(home: &Home) -> Result<()> {
     let mut delay = Duration::ZERO;
     loop {
         let started = Instant::now();
-        match run_keeper(home, &seat, &binary, &root) {
+        match run_keeper(home, &claim, &binary, &root) {
             Ok(Some(Exit::Code(0))) => return Ok(()),
             Ok(exit) => tracing::warn!(?exit, "the keeper died; starting another"),
             Err(error) => tracing::error!(%error, "cannot start the keeper"),
@@ -66,7 +67,7 @@ pub fn rescue(home: &Home) -> Result<()> {
 fn start_stub(home: &Home, root: &Path) -> io::Result<()> {
     let (binary, cgroup) = (reexec::own_binary()?, root::fresh(root, root::STUB)?);
     let args = ["keeper".as_ref(), "--stub".as_ref()];
-    program::Start { home, binary, args: &args, cgroup, seat: None }.with(spawn::own_detached)?;
+    program::Start { home, binary, args: &args, cgroup, claim: None }.with(spawn::own_detached)?;
     // The new stub is not the main process, so systemd takes no word from it that it is ready.
     for delay in backoff(Duration::from_secs(30)) {
         if socket::connect(&home.keeper_socket()).is_ok() {
@@ -117,9 +118,9 @@ fn link_service(home: &Home) -> io::Result<()> {
 }
 
 /// The path comes first, since an upgrade may have put a newer binary there.
-fn run_keeper(home: &Home, seat: &Seat, binary: &Path, root: &Path) -> io::Result<Option<Exit>> {
+fn run_keeper(home: &Home, claim: &KeeperClaim, binary: &Path, root: &Path) -> io::Result<Option<Exit>> {
     let binary = reexec::open_binary(binary).or_else(|_| reexec::own_binary())?;
-    let keeper = seat.fill(home, binary, root, &["--supervised".as_ref()], spawn::own)?;
+    let keeper = claim.start_keeper(home, binary, root, &["--supervised".as_ref()], spawn::own)?;
     let executed = keeper.report.wait();
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper.pidfd, PollFlags::IN)], None))?;
     let exit = keeper.pidfd.reap_child()?;

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use super::{Check, Verdict};
 use crate::api::{Result, Status};
 use crate::home::Home;
-use crate::linux::cgroup::controllers::{self, Controllers};
+use crate::linux::cgroup::controllers::Controllers;
 use crate::linux::cgroup::group::{self, AGENTS};
 use crate::linux::cgroup::mount::Mount;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::resources;
+use crate::start::home_root::{self, Owner};
 use crate::start::manager::{self, Manager};
-use crate::start::{self, Place};
+use crate::start::{self, KeeperSite};
 
 /// Where agents go, or would.
 struct Tree {
@@ -21,7 +22,7 @@ struct Tree {
 }
 
 pub fn checks(home: Option<&Home>, running: Option<&Status>) -> Vec<Check> {
-    let mount = match root::find_mount() {
+    let mount = match home_root::find_mount() {
         Ok(mount) => mount,
         Err(error) => return vec![Check::from_message("cgroup v2", Verdict::Fail, &error.message)],
     };
@@ -65,14 +66,14 @@ fn in_use(root: &Path) -> Tree {
 }
 
 fn planned(home: &Home, mount: &Mount) -> Result<Tree> {
-    Ok(match start::place(home)? {
-        Place::OldUnit(root) => in_use(&root),
-        Place::Root(dir) => {
+    Ok(match start::keeper_site(home)? {
+        KeeperSite::OldUnit(root) => in_use(&root),
+        KeeperSite::Root(dir) => {
             Owner::of(home.dir()).check(&dir)?;
             let controllers = Controllers::expected(&dir).unwrap_or_default();
             Tree { described: format!("vigil may own {}", dir.display()), controllers, dir }
         }
-        Place::NewUnit(manager) => {
+        KeeperSite::NewUnit(manager) => {
             let shown = manager.systemctl(&["show", "--value", "--property=ControlGroup"])?;
             let dir = mount.point.join(shown.trim().trim_start_matches('/'));
             let whose = if manager == Manager::User { "user" } else { "system" };
@@ -86,6 +87,6 @@ fn controller((name, present): (&'static str, bool)) -> Check {
     if present {
         Check::ok(name, "limits are enforced")
     } else {
-        Check::warn(name, "the controller is missing, so such a limit is refused", controllers::remedy(name))
+        Check::warn(name, "the controller is missing, so such a limit is refused", resources::remedy(name))
     }
 }

@@ -1,13 +1,14 @@
 //! Finds the run of the agent that fired a hook.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
 use super::events::Agent;
-use crate::api::{Code, Process, Result, Run, SELF_REF, Track};
+use crate::api::{Code, Result, Run, SELF_REF, Track};
 use crate::client::Client;
-use crate::linux::process::describe;
+use crate::linux::process::{Description, describe};
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "ksh", "ash"];
 const WRAPPERS: &[&str] = &["vigil", "vigil-shell", "env", "timeout", "nice"];
@@ -38,7 +39,7 @@ pub async fn run(client: &Client, agent: Agent) -> Result<Run> {
 /// How many of `ancestors`, nearest first, exist only to run this hook.
 ///
 /// A script may be the user's wrapper of the hook, or the agent itself. It is a wrapper if the agent is above it.
-fn depth(ancestors: &[Process], agent: Agent) -> usize {
+fn depth(ancestors: &[Description], agent: Agent) -> usize {
     let past_scripts =
         ancestors.iter().position(|process| !is_one_of(process, SHELLS) && !is_one_of(process, WRAPPERS));
     past_scripts
@@ -46,21 +47,21 @@ fn depth(ancestors: &[Process], agent: Agent) -> usize {
         .unwrap_or_else(|| ancestors.iter().take_while(|process| runs_one_command(process)).count())
 }
 
-fn file_names(process: &Process) -> impl Iterator<Item = &str> {
-    process.command.iter().map(|word| Path::new(&word.0).file_name().and_then(|name| name.to_str()).unwrap_or(""))
+fn file_names(process: &Description) -> impl Iterator<Item = &str> {
+    process.command.iter().map(|word| Path::new(word).file_name().and_then(|name| name.to_str()).unwrap_or(""))
 }
 
-fn is_one_of(process: &Process, programs: &[&str]) -> bool {
+fn is_one_of(process: &Description, programs: &[&str]) -> bool {
     file_names(process).next().is_some_and(|program| programs.contains(&program))
 }
 
 /// Whether the program, or the script that Node was given, has the agent's name.
-fn is_named(process: &Process, agent: Agent) -> bool {
+fn is_named(process: &Description, agent: Agent) -> bool {
     let mut words = file_names(process).filter(|word| !word.starts_with('-')).take(2);
     words.any(|word| word.split(['.', '-']).next() == Some(&agent.to_string()))
 }
 
-fn runs_one_command(process: &Process) -> bool {
+fn runs_one_command(process: &Description) -> bool {
     let simple = |script: &[u8]| !script.iter().any(|byte| b";|\n".contains(byte));
     let mut words = process.command.iter().map(|word| word.as_bytes());
     let has_script = words.any(|word| matches!(word, b"-c" | b"-lc"));
@@ -72,8 +73,11 @@ mod tests {
     use super::*;
 
     fn depth_in(agent: Agent, lines: &[&[&str]]) -> usize {
-        let process =
-            |line: &&[&str]| Process { pid: 2, parent_pid: 1, command: line.iter().map(|&word| word.into()).collect() };
+        let process = |line: &&[&str]| Description {
+            pid: 2,
+            parent_pid: 1,
+            command: line.iter().map(|&word| word.into()).collect(),
+        };
         depth(&lines.iter().map(process).collect::<Vec<_>>(), agent)
     }
 

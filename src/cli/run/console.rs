@@ -46,7 +46,7 @@ pub struct Terminals {
 
 /// A new terminal with the modes and size of `outer`: its master, which does not block, and its slave.
 pub fn terminal_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
-    let (master, slave) = pty::open(TtySize::default())?;
+    let (master, slave) = pty::open(TtySize::default().into())?;
     rustix::io::ioctl_fionbio(&master, true)?;
     terminal::set_modes(&slave, &tcgetattr(outer)?)?;
     tcsetwinsize(&slave, tcgetwinsize(outer)?)?;

@@ -40,7 +40,7 @@ pub struct Args {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let launch = args.launched.launch(&args.common).map(|launch| {
-        let size = || caller::streams().into_iter().flatten().find_map(terminal::size);
+        let size = || caller::streams().into_iter().flatten().find_map(terminal::size).map(Into::into);
         Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
     });
     if !args.detach {

@@ -180,7 +180,7 @@ impl Launched {
             cwd: Some(common.directory()?),
             clear_env: true,
             umask: Some(caller::umask()),
-            open_files: process::open_files(std::process::id()),
+            open_files: process::open_files(std::process::id()).map(Into::into),
             interactive: self.interactive,
             tty: self.tty,
             parent: self.parent,

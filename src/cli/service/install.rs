@@ -15,9 +15,10 @@ use crate::cli::{Context, Outcome, output, text};
 use crate::config::Config;
 use crate::home::Home;
 use crate::linux::cgroup::mount::Mount;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::cgroup::root;
 use crate::linux::{socket, systemd};
 use crate::start;
+use crate::start::home_root::Owner;
 use crate::start::manager::{self, Manager, output_of};
 
 const SYSTEM_ACCOUNT: &str = "vigil";

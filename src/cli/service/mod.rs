@@ -9,8 +9,9 @@ use super::{Context, Outcome, status};
 use crate::api::{Code, Result, Shutdown};
 use crate::client::Client;
 use crate::home::Home;
-use crate::linux::cgroup::root::{self, Owner};
+use crate::linux::cgroup::root;
 use crate::linux::pidfd::Pidfd;
+use crate::start::home_root::Owner;
 use crate::start::{self, manager::Manager};
 
 /// Install or remove the systemd service

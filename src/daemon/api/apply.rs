@@ -73,7 +73,7 @@ fn prepare(apply: &mut Apply, caller: Caller) -> Result<()> {
     if apply.agents.len() > MANIFEST_AGENTS {
         return Err(Code::TooLarge.error(format!("a manifest can declare {MANIFEST_AGENTS} agents")));
     }
-    let (mut names, open_files) = (BTreeSet::new(), process::open_files(caller.pid));
+    let (mut names, open_files) = (BTreeSet::new(), process::open_files(caller.pid).map(Into::into));
     for launch in &mut apply.agents {
         if !launch.name.clone().is_some_and(|name| names.insert(name)) {
             return Err(Code::Invalid.error("each agent of a manifest needs a name of its own"));

@@ -99,7 +99,13 @@ impl Engine {
     fn record_from_processes(&self, id: RunId, dir: &Path) -> Record {
         let life = Life::new(Policy::default(), clock::now());
         let mut record = Record::new(id, format!("adopted-{:016x}", id.0), Origin::Detached, life, self.boot.clone());
-        let first = Group::at(dir).own_pids().unwrap_or_default().into_iter().min().and_then(process::describe);
+        let first = Group::at(dir)
+            .own_pids()
+            .unwrap_or_default()
+            .into_iter()
+            .min()
+            .and_then(process::describe)
+            .map(crate::api::Process::from);
         record.command = first.map(|process| process.command).unwrap_or_default();
         record.parent = group::runs_in(dir).nth(1);
         record.streams.log_max = LOG_MAX;

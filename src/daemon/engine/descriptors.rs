@@ -50,7 +50,7 @@ pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descripto
 }
 
 pub fn terminal(size: TtySize) -> io::Result<Descriptors> {
-    let (master, slave) = pty::open(size)?;
+    let (master, slave) = pty::open(size.into())?;
     let mut made = Descriptors::from([(Descriptor::StdoutSource, master)]);
     for theirs in [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr] {
         made.insert(theirs, slave.try_clone()?);

@@ -80,7 +80,8 @@ impl Engine {
                 .error("isolating signals needs Landlock's signal scope: Linux 6.12 or later, with Landlock enabled"));
         }
         self.total_error.clone().map_or(Ok(()), Err)?;
-        self.controllers.check(&self.limits_for(launch, false)).map_err(|why| Code::Unsupported.error(why))
+        crate::resources::check(self.controllers, &self.limits_for(launch, false))
+            .map_err(|why| Code::Unsupported.error(why))
     }
 
     pub fn launch(&mut self, application: &mut Application) -> Result<Admission> {
@@ -92,7 +93,7 @@ impl Engine {
         if let Some(holder) = self.holder_of(launch.name.as_deref())? {
             return Ok(Admission::After(holder));
         }
-        launch.open_files = launch.open_files.or_else(|| process::open_files(caller.pid));
+        launch.open_files = launch.open_files.or_else(|| process::open_files(caller.pid).map(Into::into));
         let has_client = launch.foreground.is_some() || launch.in_place;
         let setting = Setting {
             parent: self.parent_for(launch, caller)?,

@@ -34,9 +34,7 @@ impl Engine {
         let root = PathBuf::from(&link.welcome().cgroup_root.0);
         let agents = root.join(AGENTS);
         let controllers = Controllers::enable(&root).map_err(failed("enable the cgroup controllers"))?;
-        let total = controllers
-            .check(&config.total)
-            .and_then(|()| controllers.relimit(&agents, &config.total).map_err(|error| error.to_string()));
+        let total = crate::resources::relimit(controllers, &agents, &config.total).map_err(|error| error.to_string());
         let total_error = total
             .err()
             .map(|why| Code::Unsupported.error(format!("the [total] of config.toml cannot be enforced: {why}")));

@@ -84,7 +84,8 @@ impl Engine {
         let made = group.create().and_then(|()| label::write(dir, label::RUN, &adopt::label_of(record)));
         made.and_then(|()| self.controllers.pass_down(dir))
             .map_err(failure("cgroup", format!("make {}", dir.display())))?;
-        self.controllers.limit(dir, &record.limits).map_err(failure("limits", format!("limit {}", dir.display())))?;
+        crate::resources::limit(self.controllers, dir, &record.limits)
+            .map_err(failure("limits", format!("limit {}", dir.display())))?;
         self.watch_cgroup(id, &group)
             .map_err(failure("cgroup", "watch it (is fs.inotify.max_user_watches reached?)".into()))?;
         Ok(group)

@@ -36,7 +36,10 @@ impl Engine {
                 .error(format!("what is left of run {holder} is being ended; wait for it, then track again")));
         }
         self.check_room(&track.labels)?;
-        let command = process::describe(main.pid).map(|process| process.command).unwrap_or_default();
+        let command = process::describe(main.pid)
+            .map(crate::api::Process::from)
+            .map(|process| process.command)
+            .unwrap_or_default();
         let program = command.first().map_or(Path::new(""), AsRef::as_ref);
         let blank = self.new_record(track.name.as_deref(), program, Origin::Tracked, self.default_policy())?;
         let mut record = Record { command, labels: track.labels.clone(), main: Some(main), ..blank };

@@ -59,10 +59,10 @@ impl Engine {
         let Some(group) = entry.group() else {
             return (entry.record.usage, entry.record.tree_usage);
         };
-        let tree = self.controllers.usage(group.dir());
+        let tree = self.controllers.usage(group.dir()).into();
         // A daemon that started since may not know of subagents that have ended.
         let shared = entry.below.ever || entry.record.life.started.wall < self.started_at;
-        (if shared { self.controllers.usage(&group.main()) } else { tree }, tree)
+        (if shared { self.controllers.usage(&group.main()).into() } else { tree }, tree)
     }
 
     fn view_of(&self, record: &Record, archived: bool) -> Run {
@@ -92,7 +92,8 @@ impl Engine {
             Some((None, true)) => record.main.map(|main| main.pid).into_iter().collect(),
             _ => Vec::new(),
         };
-        let mut processes: Vec<_> = pids.into_iter().filter_map(process::describe).collect();
+        let mut processes: Vec<_> =
+            pids.into_iter().filter_map(process::describe).map(crate::api::Process::from).collect();
         processes.sort_by_key(|process| process.pid);
         Ok(Run {
             dropped_bytes: Some(crate::logs::dropped_bytes(&self.home.logs(id), &record.streams.progress)),

@@ -15,17 +15,34 @@ use cgroups_rs::fs::pid::PidController;
 
 use super::group::{self, AGENTS, Group};
 use super::label;
-use super::mount::Mount;
-use crate::api::{Limits, Usage};
 
 /// The kernel's default period, and the longest and the shortest time that it takes, in microseconds.
 const CPU_PERIOD: u64 = 100_000;
 const CPU_PERIOD_MAX: u64 = 1_000_000;
 const CPU_QUOTA_MIN: u64 = 1_000;
 /// More than any host has, and less than the kernel's largest quota.
-const CPUS_MAX: f64 = 1e6;
+pub const CPUS_MAX: f64 = 1e6;
 /// `PID_MAX_LIMIT`: the kernel refuses a higher cap, which could never be reached.
 const PIDS_MAX: u32 = 1 << 22;
+
+/// The most that a cgroup may use. None is no limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+}
+
+/// What a cgroup has used. None is a figure that the kernel did not give.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    pub cpu_usec: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub memory_peak_bytes: Option<u64>,
+    pub pids_peak: Option<u64>,
+    pub pids_denied: Option<u64>,
+}
 
 /// The controllers that vigil can use below one root.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,45 +87,16 @@ impl Controllers {
         [("memory", self.memory), ("cpu", self.cpu), ("pids", self.pids)]
     }
 
-    /// Says which of `limits` this host cannot enforce, and what to do about it.
-    pub fn check(self, limits: &Limits) -> Result<(), String> {
-        let wanted = [limits.memory.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
-        if let Some(((name, _), _)) = self.each().into_iter().zip(wanted).find(|((_, has), wanted)| *wanted && !has) {
-            return Err(format!(
-                "cannot enforce a {name} limit: vigil's cgroup lacks the {name} controller; {}",
-                remedy(name)
-            ));
-        }
-        match limits.cpus {
-            Some(cpus) if cpu_max(cpus).is_none() => {
-                Err(format!("cannot enforce a limit of {cpus} CPUs; give one from 0.001 to {CPUS_MAX}"))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Gives the cgroups below a new `<run>/` their own accounts.
     pub fn pass_down(self, dir: &Path) -> io::Result<()> {
         let words: String = self.each().iter().filter(|(_, has)| *has).flat_map(|(name, _)| ["+", name, " "]).collect();
         if words.is_empty() { Ok(()) } else { fs::write(dir.join("cgroup.subtree_control"), words) }
     }
 
-    /// Sets `limits` on a new cgroup.
-    pub fn limit(self, dir: &Path, limits: &Limits) -> io::Result<()> {
-        self.check(limits).map_err(|reason| io::Error::new(ErrorKind::Unsupported, reason))?;
-        let given = Self { memory: limits.memory.is_some(), cpu: limits.cpus.is_some(), pids: limits.pids.is_some() };
-        given.write(dir, limits)
-    }
-
-    /// Replaces the limits of a cgroup that may have had others.
-    pub fn relimit(self, dir: &Path, limits: &Limits) -> io::Result<()> {
-        self.check(limits).map_err(|reason| io::Error::new(ErrorKind::Unsupported, reason))?;
-        self.write(dir, limits)
-    }
-
-    fn write(self, dir: &Path, limits: &Limits) -> io::Result<()> {
+    /// Writes `limits` to each of these controllers, and lifts the ones that are not given.
+    pub fn write(self, dir: &Path, limits: Caps) -> io::Result<()> {
         if self.memory {
-            limit_memory(dir, limits.memory.map(|size| size.0))?;
+            limit_memory(dir, limits.memory)?;
         }
         if self.cpu {
             let (quota, period) = limits.cpus.and_then(cpu_max).unwrap_or((-1, CPU_PERIOD));
@@ -122,9 +110,9 @@ impl Controllers {
     }
 
     /// What `dir` and all below it have used. This is on the exit path.
-    pub fn usage(self, dir: &Path) -> Usage {
+    pub fn usage(self, dir: &Path) -> Counters {
         let figure = |has: bool, file, key| has.then(|| number(dir, file, key).ok()).flatten();
-        Usage {
+        Counters {
             cpu_usec: figure(true, "cpu.stat", "usage_usec "),
             memory_bytes: figure(self.memory, "memory.current", ""),
             memory_peak_bytes: figure(self.memory, "memory.peak", ""),
@@ -146,27 +134,6 @@ impl Controllers {
     }
 }
 
-/// What gets the controller called `name` to vigil.
-pub fn remedy(name: &str) -> String {
-    let Ok(mount) = Mount::find() else {
-        return "mount cgroup v2 on /sys/fs/cgroup".into();
-    };
-    let on_host = Controllers::offered(&mount.point).is_ok_and(|offered| offered.each().contains(&(name, true)));
-    if !on_host && mount.hybrid {
-        "this host binds it to cgroup v1: boot with `systemd.unified_cgroup_hierarchy=1 cgroup_no_v1=all`".into()
-    } else if !on_host {
-        format!("boot with `cgroup_enable={name}`, or in a container have the runtime delegate it")
-    } else if crate::linux::systemd::is_booted() && !nix::unistd::geteuid().is_root() {
-        "run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under [Service], and log in anew"
-            .into()
-    } else {
-        format!(
-            "write `+{name}` to cgroup.subtree_control in each cgroup above vigil's, which must hold no process, \
-             then run `vigil daemon stop` and `vigil daemon start`"
-        )
-    }
-}
-
 fn on<T>(dir: &Path, controller: fn(PathBuf, PathBuf, bool) -> T) -> T {
     controller(dir.to_owned(), dir.to_owned(), true)
 }
@@ -179,21 +146,22 @@ fn cause(error: cgroups_rs::fs::error::Error) -> io::Error {
     }
 }
 
-/// `memory.max` counts only what is resident, so a limited cgroup gets no swap.
+/// `memory.max` counts only what is resident, so a limited cgroup gets no swap. Where that cannot be set, the error
+/// is `Unsupported`.
 fn limit_memory(dir: &Path, bytes: Option<u64>) -> io::Result<()> {
     let controller = on(dir, MemController::new);
     let (resident, swapped) = bytes.map_or((-1, -1), |bytes| (bytes.try_into().unwrap_or(i64::MAX), 0));
     if dir.join("memory.swap.max").exists() {
         controller.set_memswap_limit(swapped).map_err(cause)?;
     } else if bytes.is_some() && fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
-        let reason = "this kernel does not account for swap, so the limit would not hold; boot with `swapaccount=1`";
+        let reason = "this kernel does not account for swap, so the limit would not hold";
         return Err(io::Error::new(ErrorKind::Unsupported, reason));
     }
     controller.set_limit(resident).map_err(cause)
 }
 
 /// The quota and period that give `cpus`, where the kernel has them.
-fn cpu_max(cpus: f64) -> Option<(i64, u64)> {
+pub fn cpu_max(cpus: f64) -> Option<(i64, u64)> {
     let with = |period| ((cpus * period as f64).round() as i64, period);
     [CPU_PERIOD, CPU_PERIOD_MAX]
         .map(with)
@@ -262,13 +230,5 @@ mod tests {
         for cpus in [0.0001, 0.0, -1.0, f64::NAN, f64::INFINITY] {
             assert_eq!(cpu_max(cpus), None, "{cpus}");
         }
-    }
-
-    #[test]
-    fn only_a_limit_whose_controller_is_missing_is_refused() {
-        let controllers = Controllers { memory: true, cpu: true, pids: false };
-        assert_eq!(controllers.check(&Limits { cpus: Some(2.0), ..Limits::default() }), Ok(()));
-        let refusal = controllers.check(&Limits { pids: Some(32), ..Limits::default() }).unwrap_err();
-        assert!(refusal.contains("lacks the pids controller"), "{refusal}");
     }
 }

@@ -58,9 +58,9 @@ fn steps(plan: &mut Plan) -> Result<Infallible, (Step, Errno)> {
     if let Some(cgroup) = plan.cgroup.filter(|_| plan.moves_itself) {
         join(borrow(cgroup)).map_err(at(Step::Cgroup))?;
     }
-    if let Some((waiting, parents)) = plan.gate {
+    if let Some((waiting, parents)) = plan.hold {
         close(parents);
-        wait_at_gate(borrow(waiting)).map_err(at(Step::Interrupted))?;
+        await_release(borrow(waiting)).map_err(at(Step::Interrupted))?;
     }
     place_descriptors(plan).map_err(at(Step::Stdio))?;
     if let Some(session) = &plan.session {
@@ -92,8 +92,8 @@ fn join(cgroup: BorrowedFd<'_>) -> Result<(), Errno> {
     rustix::io::write(procs, b"0").map(drop)
 }
 
-fn wait_at_gate(gate: BorrowedFd<'_>) -> Result<(), Errno> {
-    match retry_on_intr(|| rustix::io::read(gate, &mut [0]))? {
+fn await_release(hold: BorrowedFd<'_>) -> Result<(), Errno> {
+    match retry_on_intr(|| rustix::io::read(hold, &mut [0]))? {
         0 => Err(Errno::CANCELED),
         _ => Ok(()),
     }

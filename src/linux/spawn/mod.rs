@@ -73,16 +73,16 @@ pub struct Child {
     pub pidfd: Pidfd,
     pub report: Report,
     /// Set when the child waits outside its cgroup for someone else to move it.
-    pub gate: Option<Gate>,
+    pub hold: Option<ChildHold>,
 }
 
-/// Holds a child back. If it is dropped unopened, the child fails with the step `interrupted`.
+/// Holds a child back. If it is dropped without a release, the child fails with the step `interrupted`.
 #[derive(Debug)]
-pub struct Gate(PipeWriter);
+pub struct ChildHold(PipeWriter);
 
-impl Gate {
+impl ChildHold {
     /// Lets the child go on. One that is dead already shows that on its pidfd.
-    pub fn open(mut self) {
+    pub fn release(mut self) {
         let _ = self.0.write(&[1]);
     }
 }
@@ -99,7 +99,7 @@ pub fn agent(command: &Command<'_>, session: &Session<'_>) -> Result<Child, Laun
 }
 
 /// Starts a command with this process's descriptors and session, and with the signal mask and
-/// dispositions that this process began with. Where the cgroup is out of reach, the child has a [`Gate`].
+/// dispositions that this process began with. Where the cgroup is out of reach, the child has a [`ChildHold`].
 ///
 /// The child labels the cgroup with its pid only if `same_pid_namespace` says that the daemon knows it by that number.
 pub fn in_place(command: &Command<'_>, same_pid_namespace: bool) -> Result<Child, LaunchFailure> {
@@ -112,14 +112,14 @@ pub fn in_place(command: &Command<'_>, same_pid_namespace: bool) -> Result<Child
     if let Ok(cgroup) = open_cgroup(command.cgroup) {
         (plan.cgroup, plan.writes_birth) = (Some(cgroup.as_raw_fd()), same_pid_namespace);
         if let Ok((pid, pidfd)) = clone(&mut plan) {
-            return Ok(Child { pid, pidfd, report, gate: None });
+            return Ok(Child { pid, pidfd, report, hold: None });
         }
     }
-    let (waiting, gate) = io::pipe().map_err(|error| Step::Clone.failed("", &error))?;
+    let (waiting, hold) = io::pipe().map_err(|error| Step::Clone.failed("", &error))?;
     (plan.cgroup, plan.writes_birth) = (None, false);
-    plan.gate = Some((waiting.as_raw_fd(), gate.as_raw_fd()));
+    plan.hold = Some((waiting.as_raw_fd(), hold.as_raw_fd()));
     let (pid, pidfd) = fork(&mut plan).map_err(|errno| Step::Clone.failed("", &errno.into()))?;
-    Ok(Child { pid, pidfd, report, gate: Some(Gate(gate)) })
+    Ok(Child { pid, pidfd, report, hold: Some(ChildHold(hold)) })
 }
 
 /// Starts one of vigil's own processes as a child of this one. It never waits for the child.
@@ -169,7 +169,7 @@ fn start(plan: &mut Plan) -> Result<Child, LaunchFailure> {
     let (report, reporter) = Report::pipe()?;
     plan.reporter = reporter.as_raw_fd();
     match clone_or_fork(plan) {
-        Ok((pid, pidfd)) => Ok(Child { pid, pidfd, report, gate: None }),
+        Ok((pid, pidfd)) => Ok(Child { pid, pidfd, report, hold: None }),
         Err(errno) => Err(step_of(errno).failed(plan.subject(step_of(errno)), &errno.into())),
     }
 }

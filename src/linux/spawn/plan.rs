@@ -63,7 +63,7 @@ pub(super) struct Plan {
     pub moves_itself: bool,
     pub writes_birth: bool,
     /// The end that the child waits on, and the parent's end.
-    pub gate: Option<(RawFd, RawFd)>,
+    pub hold: Option<(RawFd, RawFd)>,
     pub ruleset: Option<RawFd>,
     pub reporter: RawFd,
     pub signals: signals::Settings,
@@ -90,7 +90,7 @@ impl Plan {
             cgroup: None,
             moves_itself: false,
             writes_birth: false,
-            gate: None,
+            hold: None,
             ruleset: None,
             reporter: -1,
             signals: signals::Settings::default(),
