@@ -1,10 +1,12 @@
 //! Stop, kill, pause and resume.
 
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use rustix::pipe::{SpliceFlags, splice};
 
 use crate::common::*;
@@ -53,6 +55,29 @@ fn the_leaders_exit_does_not_cancel_the_kill() {
     assert!(began.elapsed() >= Duration::from_secs(1), "the grace was cut short");
     assert!(!survivor.is_alive() && !cgroup::populated(run.cgroup()));
     assert_fields(&vigil.inspect(run.id()), json!({"state": "stopped", "signal": "SIGTERM"}));
+}
+
+#[test]
+fn a_process_in_a_cgroup_deeper_than_any_path_gets_term_and_the_cgroups_are_removed() {
+    let vigil = Vigil::new();
+    let ready = vigil.gate();
+    let deep = format!("trap 'echo termed; exit' TERM; {}; {}", ready.say("$$"), vigil.gate().hold());
+    let run = vigil.detach(&["--grace", "1h", "-e", &format!("DEEP={deep}")], "sh -c \"$DEEP\" & wait");
+    let pid: u32 = ready.hear().parse().unwrap();
+
+    let mut level: OwnedFd = File::open(run.cgroup().join("main")).unwrap().into();
+    for _ in 0..2000 {
+        mkdirat(&level, "level", Mode::RWXU).unwrap();
+        level = openat(&level, "level", OFlags::CLOEXEC, Mode::empty()).unwrap();
+    }
+    let procs = openat(level, "cgroup.procs", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    rustix::io::write(procs, pid.to_string().as_bytes()).unwrap();
+    let processes = vigil.inspect(run.id())["processes"].clone();
+    assert!(processes.as_array().unwrap().iter().any(|process| process["pid"] == pid), "{processes}");
+
+    vigil.ok(&["stop", run.id()]);
+    assert_eq!(vigil.logs(run.id()), "termed\n");
+    vigil.await_no_run_cgroups();
 }
 
 #[test]

@@ -7,8 +7,8 @@ use super::Engine;
 use super::entry::{Entry, Role, Termed};
 use crate::crash::crash_point;
 use crate::lifecycle::{Effect, RunId, Signal};
-use crate::linux::cgroup::group::{self, Group};
-use crate::linux::cgroup::{controllers, label, mount};
+use crate::linux::cgroup::group::Group;
+use crate::linux::cgroup::{controllers, label};
 use crate::linux::pidfd::Pidfd;
 use crate::store::Origin;
 
@@ -26,16 +26,14 @@ fn send(run: RunId, pidfd: &Pidfd, signals: &[Signal]) {
     report(run, "send a signal", signals.iter().try_for_each(|signal| pidfd.signal(*signal)));
 }
 
-fn is_in(pid: u32, run: RunId) -> bool {
-    mount::membership(pid).is_ok_and(|path| group::runs_in(&path).next() == Some(run))
-}
-
 /// Signals the run's own processes that are not in `done`, and says whether there were any.
 fn signal_members(run: RunId, group: &Group, signals: &[Signal], done: &mut HashSet<u32>) -> io::Result<bool> {
     let before = done.len();
     for pid in group.own_pids()?.into_iter().filter(|pid| done.insert(*pid)) {
         // The pid may have been reused since it was listed, so the process is asked for once it is pinned.
-        if let Some(pidfd) = Pidfd::open(pid)?.filter(|_| is_in(pid, run)) {
+        if let Some(pidfd) = Pidfd::open(pid)?
+            && group.holds(pid)?
+        {
             send(run, &pidfd, signals);
         }
     }
@@ -88,7 +86,7 @@ impl Entry {
         if let Some(group) = self.group() {
             // The subagents' cgroups are left out: a background one may be meant to live on.
             report(id, "kill", group.own_dirs().and_then(|dirs| dirs.iter().try_for_each(|dir| Group::kill(dir))));
-            if group.has_strays() {
+            if group.has_strays().unwrap_or(true) {
                 report(id, "kill", signal_members(id, &group, &[Signal::KILL], &mut HashSet::new()).map(drop));
             }
         }
@@ -107,7 +105,9 @@ impl Engine {
             };
             if child.record.life.kill_at().is_some() {
                 spared.insert(client.pid);
-            } else if child.record.origin == Origin::InPlace && is_in(client.pid, id) {
+            } else if child.record.origin == Origin::InPlace
+                && self.entry(id).and_then(Entry::group).is_some_and(|group| group.holds(client.pid).unwrap_or(false))
+            {
                 // Its command is a background one, and falls to the keeper.
                 send(id, pidfd, &[Signal::KILL]);
                 spared.insert(client.pid);

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use cgroups_rs::fs::MaxValue;
@@ -12,9 +13,11 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::freezer::FreezerController;
 use cgroups_rs::fs::memory::MemController;
 use cgroups_rs::fs::pid::PidController;
+use rustix::fs::CWD;
 
-use super::group::{self, AGENTS, Group};
+use super::group::{AGENTS, Group};
 use super::label;
+use super::walk::{open_in, or_gone, walk};
 
 /// The kernel's default period, and the longest and the shortest time that it takes, in microseconds.
 const CPU_PERIOD: u64 = 100_000;
@@ -127,7 +130,8 @@ impl Controllers {
         group.remove()?;
         match (forgotten, group.dir().parent()) {
             (Some(denied @ 1..), Some(parent)) => {
-                label::write(parent, label::DENIED, &(inherited_denials(parent)? + denied).to_ne_bytes())
+                let earlier = label::denied(open_in(CWD, parent)?)?;
+                label::write(parent, label::DENIED, &(earlier + denied).to_ne_bytes())
             }
             _ => Ok(()),
         }
@@ -171,13 +175,17 @@ pub fn cpu_max(cpus: f64) -> Option<(i64, u64)> {
 
 /// The number after `key` on the first line of `file` that starts with it.
 fn number(dir: &Path, file: &str, key: &str) -> io::Result<u64> {
+    number_in(CWD, &dir.join(file), key)
+}
+
+fn number_in(dir: impl AsFd, file: &Path, key: &str) -> io::Result<u64> {
     let mut text = [0; 1024];
-    let length = fs::File::open(dir.join(file))?.read(&mut text)?;
+    let length = fs::File::from(open_in(dir, file)?).read(&mut text)?;
     let found =
         str::from_utf8(&text[..length]).ok().and_then(|text| text.lines().find_map(|line| line.strip_prefix(key)));
     found
         .and_then(|digits| digits.parse().ok())
-        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, format!("no {key}figure in {file} of {}", dir.display())))
+        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, format!("no {key}figure in {}", file.display())))
 }
 
 /// Kernels with `pids.events.local` count a refusal in the cgroup whose limit it was, and above.
@@ -186,17 +194,19 @@ fn counts_upwards(dir: &Path) -> bool {
     dir.join("pids.events.local").exists()
 }
 
-fn inherited_denials(dir: &Path) -> io::Result<u64> {
-    Ok(label::read(dir, label::DENIED)?.and_then(|count| count.try_into().ok()).map_or(0, u64::from_ne_bytes))
-}
-
 fn forks_denied(dir: &Path) -> io::Result<u64> {
     let here = number(dir, "pids.events", "max ")?;
     if counts_upwards(dir) {
         return Ok(here);
     }
-    let below: u64 = group::children(dir)?.iter().filter_map(|child| forks_denied(child).ok()).sum();
-    Ok(here + below + inherited_denials(dir)?)
+    let mut total = 0_u64;
+    let count = |dir: BorrowedFd<'_>| {
+        // A cgroup without the controller has no such file. Its forks are counted above it.
+        let own = or_gone(number_in(dir, "pids.events".as_ref(), "max "))?;
+        total = total.saturating_add(own).saturating_add(label::denied(dir)?);
+        Ok(())
+    };
+    walk(dir, count, |_, _| Ok(())).map(|()| total)
 }
 
 /// To give one cgroup's CPU time, the kernel walks a list of its siblings that have run since they were last read.

@@ -2,18 +2,23 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{AtFlags, CWD, unlinkat};
 use rustix::io::retry_on_intr;
 
+use super::mount;
+use super::walk::{open_in, or_gone, walk};
 use crate::lifecycle::RunId;
 
 /// The directory below the root that holds every run.
 pub const AGENTS: &str = "agents";
 const MAIN: &str = "main";
+const PROCS: &str = "cgroup.procs";
 
 /// The runs that a cgroup path passes through, innermost first.
 pub fn runs_in(path: &Path) -> impl Iterator<Item = RunId> {
@@ -22,16 +27,6 @@ pub fn runs_in(path: &Path) -> impl Iterator<Item = RunId> {
 
 fn is_run(dir: &Path) -> bool {
     dir.file_name().is_some_and(|name| runs_in(Path::new(name)).next().is_some())
-}
-
-/// A cgroup can only be removed while it is empty, so one that is gone holds nothing.
-fn or_gone<T: Default>(result: io::Result<T>) -> io::Result<T> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV) => {
-            Ok(T::default())
-        }
-        result => result,
-    }
 }
 
 /// The cgroups directly below `dir`.
@@ -88,9 +83,9 @@ impl Events {
     }
 }
 
-/// Adds the processes in `dir` itself to `pids`.
-fn list(dir: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
-    match or_gone(fs::read_to_string(dir.join("cgroup.procs"))) {
+/// Adds the processes of one `cgroup.procs` file to `pids`.
+fn list(dir: impl AsFd, file: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
+    match or_gone(open_in(dir, file).map(fs::File::from).and_then(io::read_to_string)) {
         // A process outside this pid namespace is listed as 0.
         Ok(text) => pids.extend(text.lines().filter_map(|line| line.parse::<u32>().ok()).filter(|pid| *pid > 0)),
         // A threaded cgroup has its processes listed by an ancestor.
@@ -102,11 +97,8 @@ fn list(dir: &Path, pids: &mut Vec<u32>) -> io::Result<()> {
 
 /// The processes in `dir` and in every cgroup below it.
 pub fn pids_below(dir: &Path) -> io::Result<Vec<u32>> {
-    let (mut pids, mut unread) = (Vec::new(), vec![dir.to_owned()]);
-    while let Some(dir) = unread.pop() {
-        list(&dir, &mut pids)?;
-        unread.extend(children(&dir)?);
-    }
+    let mut pids = Vec::new();
+    walk(dir, |dir| list(dir, PROCS.as_ref(), &mut pids), |_, _| Ok(()))?;
     Ok(pids)
 }
 
@@ -114,7 +106,7 @@ pub fn pids_below(dir: &Path) -> io::Result<Vec<u32>> {
 pub fn remove_tree(dir: &Path) -> io::Result<()> {
     match or_gone(fs::remove_dir(dir)) {
         Err(error) if error.kind() == ErrorKind::ResourceBusy => {
-            children(dir)?.iter().try_for_each(|child| remove_tree(child))?;
+            walk(dir, |_| Ok(()), |parent, name| Ok(unlinkat(parent, name, AtFlags::REMOVEDIR)?))?;
             or_gone(fs::remove_dir(dir))
         }
         result => result,
@@ -153,18 +145,33 @@ impl Group {
 
     /// The run's own processes, without its subagents'.
     pub fn own_pids(&self) -> io::Result<Vec<u32>> {
-        let mut pids = Vec::new();
-        list(&self.0, &mut pids)?;
+        let mut pids = self.strays()?;
         for dir in self.own_dirs()? {
             pids.extend(pids_below(&dir)?);
         }
         Ok(pids)
     }
 
+    /// Whether `pid` is one of the run's own processes. Hold its pidfd first, so that the answer is about that process.
+    pub fn holds(&self, pid: u32) -> io::Result<bool> {
+        // For a path longer than PATH_MAX the kernel fails the read, or cuts the path short.
+        match mount::membership(pid).ok().filter(|path| path.as_os_str().len() < libc::PATH_MAX as usize - 1) {
+            Some(path) => {
+                let mut from_run = path.iter().skip_while(|part| Some(*part) != self.0.file_name());
+                Ok(from_run.next().is_some() && from_run.next().is_none_or(|below| !is_run(below.as_ref())))
+            }
+            None => Ok(self.own_pids()?.contains(&pid)),
+        }
+    }
+
     /// Whether a process has moved into `<run>/` itself, where `cgroup.kill` would take the subagents with it.
-    pub fn has_strays(&self) -> bool {
+    pub fn has_strays(&self) -> io::Result<bool> {
+        Ok(!self.strays()?.is_empty())
+    }
+
+    fn strays(&self) -> io::Result<Vec<u32>> {
         let mut pids = Vec::new();
-        list(&self.0, &mut pids).is_err() || !pids.is_empty()
+        list(CWD, &self.0.join(PROCS), &mut pids).map(|()| pids)
     }
 
     /// Kills everything in `dir`, which must never get another process: some kernels kill a newcomer too.
@@ -174,7 +181,7 @@ impl Group {
 
     /// Moves a process into `main/`. The caller holds it still, so that its pid stays its own.
     pub fn admit(&self, pid: u32) -> io::Result<()> {
-        fs::write(self.main().join("cgroup.procs"), pid.to_string())
+        fs::write(self.main().join(PROCS), pid.to_string())
     }
 
     pub fn remove(&self) -> io::Result<()> {

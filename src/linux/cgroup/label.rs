@@ -4,10 +4,11 @@
 
 use std::ffi::{CStr, OsString};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::fs::{XattrFlags, fgetxattr, getxattr, setxattr};
 use rustix::io::Errno;
 
 use super::{group, mount};
@@ -36,6 +37,16 @@ pub fn read(dir: &Path, name: &CStr) -> io::Result<Option<Vec<u8>>> {
 
 pub fn write(dir: &Path, name: &CStr, value: &[u8]) -> io::Result<()> {
     Ok(setxattr(dir, name, value, XattrFlags::empty())?)
+}
+
+/// The count in [`DENIED`] of an open cgroup. A missing or malformed label counts none.
+pub fn denied(dir: impl AsFd) -> io::Result<u64> {
+    let mut count = [0; 8];
+    match fgetxattr(dir, DENIED, &mut count) {
+        Ok(8) => Ok(u64::from_ne_bytes(count)),
+        Ok(_) | Err(Errno::NODATA | Errno::RANGE) => Ok(0),
+        Err(error) => Err(error.into()),
+    }
 }
 
 pub fn home_of(root: &Path) -> io::Result<Option<PathBuf>> {

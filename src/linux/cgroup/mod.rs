@@ -13,3 +13,4 @@ pub mod group;
 pub mod label;
 pub mod mount;
 pub mod root;
+mod walk;
