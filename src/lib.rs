@@ -6,12 +6,14 @@
 pub mod cli;
 pub mod client;
 
+mod adapters;
 mod backoff;
 mod config;
 mod crash;
 mod daemon;
 mod diagnostics;
 mod disk;
+mod foreground;
 mod home;
 mod keeper;
 mod lifecycle;

@@ -9,7 +9,8 @@ use tokio::time::timeout;
 
 use super::{Context, Outcome, block_on, status, table, text};
 use crate::api::{Code, Result, Shutdown, Status, Upgrade};
-use crate::client::{Backoff, Client};
+use crate::backoff::Backoff;
+use crate::client::Client;
 use crate::home::Home;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{reactor, socket};

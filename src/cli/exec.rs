@@ -1,23 +1,11 @@
-//! `vigil exec`. This process is the command's parent, and plays the keeper's part for it.
+//! `vigil exec`.
 
-use std::ffi::OsString;
-use std::os::fd::AsFd;
-use std::path::Path;
 use std::time::Duration;
 
-use tokio::io::Interest;
-
-use super::run::job::Ended;
 use super::run::options::{Common, entry};
-use super::run::signals::{Caught, Signals};
 use super::{Context, Outcome, status};
-use crate::api::{Cause, Code, Error, Launch, LaunchFailure, ProcessReport, Result, Run, State, Until};
-use crate::client::{Approach, Client, Request, Retry, run_path};
-use crate::linux::caller::{self, Reach};
-use crate::linux::cgroup::group::Group;
-use crate::linux::pidfd::Pidfd;
-use crate::linux::reactor;
-use crate::linux::spawn::{self, Child};
+use crate::api::{Code, Error, Launch};
+use crate::foreground::in_place::{InPlaceRun, NotExecuted};
 
 /// How long an answer from the daemon is waited for, where the command does not depend on it.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -41,7 +29,7 @@ pub async fn run(Args { common }: Args, cx: &Context) -> Outcome {
     let launch = Launch { in_place: true, cwd: common.directory().ok(), ..common.launch() };
     let run = client.launch(&launch).await?;
     let env: Vec<_> = common.environment().into_iter().map(|(name, value)| entry(name, value)).collect();
-    let subagent = Subagent { client: &client, launch: &launch, run: &run, patience: PATIENCE };
+    let subagent = InPlaceRun { client: &client, launch: &launch, run: &run, patience: PATIENCE };
     match subagent.execute(&env, common.cwd.as_deref()).await {
         Ok(status) => Ok(status),
         Err(NotExecuted::Vigil(error)) => Err(error),
@@ -50,132 +38,5 @@ pub async fn run(Args { common }: Args, cx: &Context) -> Outcome {
             cx.report(&Error { run: Some(run.id), ..Code::LaunchFailed.error(failure.message) });
             Ok(if missing { status::NOT_FOUND } else { status::CANNOT_LAUNCH })
         }
-    }
-}
-
-/// Why no instruction of the command has run.
-pub enum NotExecuted {
-    Launch(LaunchFailure),
-    Vigil(Error),
-}
-
-fn own_failure(error: std::io::Error) -> NotExecuted {
-    NotExecuted::Vigil(Code::Internal.error(format!("cannot watch the command: {error}")))
-}
-
-/// An in-place run that is recorded as `starting`.
-pub struct Subagent<'a> {
-    pub client: &'a Client,
-    pub launch: &'a Launch,
-    pub run: &'a Run,
-    /// How long the caller may be kept waiting by a daemon that does not answer.
-    pub patience: Duration,
-}
-
-impl Subagent<'_> {
-    /// Runs the command to its end, and gives the status to exit with.
-    pub async fn execute(&self, env: &[OsString], cwd: Option<&Path>) -> Result<u8, NotExecuted> {
-        let signals = Signals::catch().map_err(own_failure)?;
-        let (pidfd, ended) = match self.start(env, cwd).await {
-            Err(NotExecuted::Launch(failure)) => {
-                let _ = self.patiently(self.report(ProcessReport::Failed { failure: failure.clone() }, None)).await;
-                return Err(NotExecuted::Launch(failure));
-            }
-            started => started?,
-        };
-        let [stdin, stdout, _] = caller::streams();
-        stdin.into_iter().chain(stdout).for_each(caller::release);
-
-        let mut executed = std::pin::pin!(self.report(ProcessReport::Executed, Some(&pidfd)));
-        let mut reported = false;
-        loop {
-            tokio::select! {
-                _ = &mut executed, if !reported => reported = true,
-                caught = signals.next() => forward(caught, &pidfd),
-                _ = ended.readable() => break,
-            }
-        }
-        let Ok(Some(exit)) = pidfd.peek_child() else {
-            return Ok(status::VIGIL_FAILED);
-        };
-        let recorded = self.patiently(async {
-            if !reported {
-                executed.await?;
-            }
-            self.report(ProcessReport::Exited { exit }, None).await
-        });
-        // Unreported, the zombie falls to the keeper with its status.
-        let Ok(run) = recorded.await else {
-            return Ok(Ended::of(exit).status);
-        };
-        let _ = pidfd.reap_child();
-        Ok(if self.timed_out(run).await { status::TIMED_OUT } else { Ended::of(exit).status })
-    }
-
-    async fn start(&self, env: &[OsString], cwd: Option<&Path>) -> Result<(Pidfd, Watched), NotExecuted> {
-        let main = Group::at(self.run.cgroup.clone().unwrap_or_default().0).main();
-        let command = spawn::Command {
-            args: self.launch.command.iter().map(|argument| &*argument.0).collect(),
-            env: env.iter().map(|entry| &**entry).collect(),
-            cwd,
-            cgroup: &main,
-            isolate_signals: self.launch.isolate_signals,
-        };
-        let Child { pidfd, report, hold, .. } =
-            spawn::in_place(&command, self.shares_pids().await).map_err(NotExecuted::Launch)?;
-        let ended = reactor::register(&pidfd, Interest::READABLE);
-        let mut refusal = None;
-        if let Some(hold) = hold {
-            match self.patiently(self.report(ProcessReport::Forked, Some(&pidfd))).await {
-                Ok(_) => hold.release(),
-                Err(error) => refusal = Some(NotExecuted::Vigil(error)),
-            }
-        }
-        let executed = report.wait();
-        let ended = ended.map_err(own_failure)?;
-        let Err(failure) = executed else {
-            return Ok((pidfd, ended));
-        };
-        let _ = ended.readable().await;
-        let _ = pidfd.reap_child();
-        Err(refusal.unwrap_or(NotExecuted::Launch(failure)))
-    }
-
-    /// A peer outside this pid namespace has pid 0.
-    async fn shares_pids(&self) -> bool {
-        let daemon = self.client.clone().without_autostart().dial(Approach::First).await;
-        daemon.is_ok_and(|socket| socket.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid > 0)))
-    }
-
-    async fn report(&self, report: ProcessReport, pidfd: Option<&Pidfd>) -> Result<Run> {
-        let request = Request::post(run_path(&self.run.id.to_string(), "/process")).json(&report)?;
-        self.client.call(request.descriptors(pidfd.map(AsFd::as_fd).as_slice()).retry(Retry::Wait)).await
-    }
-
-    async fn patiently(&self, request: impl Future<Output = Result<Run>>) -> Result<Run> {
-        let late = |_| Code::DaemonUnreachable.error(format!("the daemon did not answer within {:?}", self.patience));
-        tokio::time::timeout(self.patience, request).await.map_err(late)?
-    }
-
-    /// A stop's cause is known once the stop is over.
-    async fn timed_out(&self, mut run: Run) -> bool {
-        if self.launch.timeout.is_some() && run.state == State::Stopping && run.cause.is_none() {
-            run = self.client.wait(&run.id.to_string(), Until::End).await.unwrap_or(run);
-        }
-        run.cause == Some(Cause::Timeout)
-    }
-}
-
-type Watched = tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>;
-
-/// The command is in this process group, so what a terminal sends has reached it already, but for
-/// the hang-up that only a session's leader gets.
-fn forward(caught: Caught, command: &Pidfd) {
-    let leader_only = caught.signal.0 == libc::SIGHUP && caller::leads_session();
-    if !caught.from_terminal || leader_only {
-        let _ = command.signal(caught.signal);
-    }
-    if let Some(stop) = caught.stop() {
-        caller::submit_to(stop, Reach::Process);
     }
 }

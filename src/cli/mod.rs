@@ -1,6 +1,5 @@
 //! The commands, one file for each verb.
 
-mod acp;
 mod apply;
 mod approval;
 mod archive;
@@ -26,7 +25,6 @@ mod keeper;
 mod kill;
 mod logs;
 mod manual;
-mod mirror;
 mod output;
 mod pause;
 mod probe;
@@ -41,7 +39,6 @@ mod send;
 mod service;
 mod shell;
 mod start;
-mod status;
 mod stop;
 mod table;
 mod text;
@@ -60,6 +57,7 @@ use self::context::Context;
 use self::remote::Manner;
 pub use self::shell::main as shell_main;
 use crate::api::Code;
+use crate::foreground::status;
 
 /// What a verb ends with: an exit status, or a failure to report.
 type Outcome = crate::api::Result<u8>;

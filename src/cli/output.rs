@@ -1,33 +1,20 @@
 //! Standard output, whose reader may leave at any time.
 
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::io::Interest;
 
 use crate::api::{Code, Result};
+use crate::linux::caller::write_all;
 use crate::linux::reactor;
-
-/// Writes all of `bytes`, also where another program has made the descriptor non-blocking.
-fn write_all(to: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(&to, bytes) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(Errno::INTR) => {}
-            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&to, PollFlags::OUT)], None)),
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
-}
 
 /// Whether the reader is still there.
 fn delivered(to: impl AsFd, bytes: &[u8]) -> Result<bool> {
     match write_all(to, bytes) {
         Ok(()) => Ok(true),
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(Errno::PIPE) => Ok(false),
         Err(error) => Err(Code::Internal.error(format!("cannot write the output: {error}"))),
     }
 }

@@ -72,7 +72,7 @@ fn spawn(host: &Host, mut ssh: Command) -> Result<Child> {
 
 /// The `ssh` that has `dial-stdio` attend the command, and the reader of its standard error.
 fn attended(host: &Host, arguments: Vec<OsString>) -> Result<(Command, Marked)> {
-    let mark = fresh_key()?;
+    let mark = fresh_key();
     let mut line: Vec<OsString> = vec!["dial-stdio".into(), format!("--mark={mark}").into()];
     line.extend((!may_autostart()).then(|| "--no-autostart".into()));
     line.push("--".into());

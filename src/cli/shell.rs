@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use super::exec::Subagent;
 use super::run::options::entry;
 use super::{Context, Outcome, output, status};
+use crate::adapters::hook::SHELL_LABEL;
 use crate::api::{Launch, Leftovers, Run, Text};
 use crate::client::{Request, Retry, fresh_key};
+use crate::foreground::in_place::InPlaceRun;
 use crate::linux::caller;
 use crate::linux::cgroup::{group, mount};
 
-/// The label of every run made here, by which a hook finds the agent above it.
-pub const LABEL: &str = "vigil.shell";
 /// How long a daemon that is there, and does not answer, may hold up a command.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -88,15 +87,15 @@ async fn supervised(command: &[OsString], cx: &Context) -> Option<u8> {
     let launch = Launch {
         command: command.iter().cloned().map(Text).collect(),
         cwd: env::current_dir().ok().map(Text::from),
-        labels: [(LABEL.to_owned(), "1".to_owned())].into(),
+        labels: [(SHELL_LABEL.to_owned(), "1".to_owned())].into(),
         leftovers: Leftovers::Keep,
         in_place: true,
         ..Launch::default()
     };
-    let request = Request::launch(&launch, &fresh_key().ok()?).ok()?.retry(Retry::Never);
+    let request = Request::launch(&launch, &fresh_key()).ok()?.retry(Retry::Never);
     let run: Run = tokio::time::timeout(PATIENCE, client.call(request)).await.ok()?.ok()?;
     let env: Vec<_> = env::vars_os().map(|(name, value)| entry(name, value)).collect();
-    Subagent { client: &client, launch: &launch, run: &run, patience: PATIENCE }.execute(&env, None).await.ok()
+    InPlaceRun { client: &client, launch: &launch, run: &run, patience: PATIENCE }.execute(&env, None).await.ok()
 }
 
 /// Becomes the shell. It returns only if that fails.

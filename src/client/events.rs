@@ -3,8 +3,9 @@
 use bytes::BytesMut;
 
 use super::exchange::decode;
-use super::{Backoff, Client, Request, Response, Retry, next_chunk};
+use super::{Client, Request, Response, Retry, next_chunk};
 use crate::api::{Cursor, Event, EventQuery, Result};
+use crate::backoff::Backoff;
 
 /// Events in order, with no gap or repeat, whatever happens to the daemon or the connection.
 #[derive(Debug)]
@@ -37,7 +38,7 @@ impl Events {
         loop {
             if let Some(event) = self.take_event()? {
                 self.cursor = Some(event.cursor());
-                self.backoff = Backoff::default();
+                self.backoff.reset();
                 return Ok(Some(event));
             }
             let Some(answer) = &mut self.answer else {

@@ -16,9 +16,10 @@ use tokio::net::UnixStream;
 
 use super::local::Approach;
 use super::transport::{Passing, Sender, speak};
-use super::{Backoff, Client, Place, Request, Retry};
+use super::{Client, Destination, Request, Retry};
 use crate::VERSION;
 use crate::api::{Code, Error, ErrorBody, Result, header};
+use crate::backoff::Backoff;
 
 /// A successful answer whose body is still to be read.
 pub(crate) type Response = http::Response<Incoming>;
@@ -120,9 +121,11 @@ impl Client {
 
     /// A bare connection to a daemon on this machine.
     pub(crate) async fn dial(&self, approach: Approach) -> Result<UnixStream> {
-        match &self.place {
-            Place::Local(local) => local.reach(approach, self.autostart).await,
-            Place::Remote(host) => Err(Code::Unsupported.error(format!("descriptors cannot be passed to {host}"))),
+        match &self.destination {
+            Destination::Local(local) => local.reach(approach, self.autostart).await,
+            Destination::Remote(host) => {
+                Err(Code::Unsupported.error(format!("descriptors cannot be passed to {host}")))
+            }
         }
     }
 
@@ -131,7 +134,7 @@ impl Client {
         let mut sender = self.connect(request).await?;
         self.shared.reached.store(true, Ordering::Relaxed);
         let answer = sender.send_request(message).await?;
-        if matches!(self.place, Place::Remote(_)) {
+        if matches!(self.destination, Destination::Remote(_)) {
             self.shared.kept.lock().unwrap_or_else(PoisonError::into_inner).push(sender);
         }
         if answer.status().is_success() || answer.status().is_informational() {
@@ -147,8 +150,8 @@ impl Client {
             Retry::Never | Retry::Safe => Approach::Again,
             Retry::Wait | Retry::Follow => Approach::Resume,
         };
-        match &self.place {
-            Place::Remote(host) if request.descriptors.is_empty() => match self.take_kept() {
+        match &self.destination {
+            Destination::Remote(host) if request.descriptors.is_empty() => match self.take_kept() {
                 Some(sender) => Ok(sender),
                 None => speak(host.reach(approach, self.autostart, request.retry).await?).await,
             },

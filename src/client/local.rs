@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use tokio::net::UnixStream;
 
-use super::Backoff;
 use crate::api::{Code, Error, Result};
+use crate::backoff::Backoff;
 use crate::home::Home;
 use crate::linux::socket;
 

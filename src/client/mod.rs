@@ -45,20 +45,19 @@ pub use streams::Logs;
 
 use self::local::Local;
 use crate::api::{Code, Result};
-pub(crate) use crate::backoff::Backoff;
 use crate::home::Home;
 
 /// A way to one daemon. Making one connects to nothing, and clones are cheap.
 #[derive(Clone, Debug)]
 pub struct Client {
-    place: Place,
+    destination: Destination,
     /// Whether a missing daemon may be started.
     autostart: bool,
     shared: Arc<Shared>,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum Destination {
     Local(Local),
     Remote(Host),
 }
@@ -81,8 +80,8 @@ pub(crate) fn may_autostart() -> bool {
 }
 
 impl Client {
-    fn new(place: Place) -> Self {
-        Self { place, autostart: may_autostart(), shared: Arc::default() }
+    fn new(destination: Destination) -> Self {
+        Self { destination, autostart: may_autostart(), shared: Arc::default() }
     }
 
     /// The daemon that the `vigil` command would use: by `VIGIL_HOST`, `VIGIL_SOCKET`, `VIGIL_HOME`, the run
@@ -98,17 +97,17 @@ impl Client {
 
     /// The daemon of the home `dir`. A missing one is started with the `vigil` that is on `PATH`.
     pub fn in_home(dir: impl Into<PathBuf>) -> Self {
-        Self::new(Place::Local(Local::Home(Home::at(dir), Starter::Command)))
+        Self::new(Destination::Local(Local::Home(Home::at(dir), Starter::Command)))
     }
 
     /// The daemon that listens on `socket`. A missing one is never started.
     pub fn at_socket(socket: impl Into<PathBuf>) -> Self {
-        Self::new(Place::Local(Local::Socket(socket.into())))
+        Self::new(Destination::Local(Local::Socket(socket.into())))
     }
 
     /// The daemon of another machine, through the system's `ssh`.
     pub fn over_ssh(host: Host) -> Self {
-        Self::new(Place::Remote(host))
+        Self::new(Destination::Remote(host))
     }
 
     /// The same client, which fails with `daemon_unreachable` instead of starting a daemon, as every
@@ -120,9 +119,9 @@ impl Client {
 
     /// The home whose daemon this is, unless it was named by its socket or its machine.
     pub(crate) fn home(&self) -> Option<&Home> {
-        match &self.place {
-            Place::Local(Local::Home(home, _)) => Some(home),
-            Place::Local(Local::Socket(_)) | Place::Remote(_) => None,
+        match &self.destination {
+            Destination::Local(Local::Home(home, _)) => Some(home),
+            Destination::Local(Local::Socket(_)) | Destination::Remote(_) => None,
         }
     }
 
@@ -131,6 +130,6 @@ impl Client {
             Some(socket) => Local::Socket(socket.into()),
             None => Local::Home(Home::find()?, starter),
         };
-        Ok(Self::new(Place::Local(local)))
+        Ok(Self::new(Destination::Local(local)))
     }
 }

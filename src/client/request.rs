@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use crate::api::{Code, Result, limits};
+use crate::random;
 
 /// What happens when the connection breaks before the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,11 +48,8 @@ pub(crate) fn item_path(id: &str, rest: &str) -> String {
 }
 
 /// An idempotency key that no other client makes.
-pub(crate) fn fresh_key() -> Result<String> {
-    let mut bytes = [0; 16];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
-        .map_err(|error| Code::Internal.error(format!("cannot get random bytes: {error}")))?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+pub(crate) fn fresh_key() -> String {
+    format!("{:016x}{:016x}", random::bits(), random::bits())
 }
 
 fn unwritable(error: impl std::fmt::Display) -> crate::api::Error {

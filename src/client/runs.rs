@@ -9,7 +9,7 @@ use crate::api::{
 impl Client {
     /// Launches a run, and returns it once its command is executed. A broken connection never makes two.
     pub async fn launch(&self, launch: &Launch) -> Result<Run> {
-        self.launch_once(launch, &fresh_key()?).await
+        self.launch_once(launch, &fresh_key()).await
     }
 
     /// As [`Self::launch`], with the caller's own idempotency key: a repeated `key` returns the first run.
@@ -19,7 +19,7 @@ impl Client {
 
     /// Launches a new run of an ended agent.
     pub async fn start(&self, reference: &str) -> Result<Run> {
-        let request = Request::post(run_path(reference, "/start")).header(header::IDEMPOTENCY_KEY, &fresh_key()?)?;
+        let request = Request::post(run_path(reference, "/start")).header(header::IDEMPOTENCY_KEY, &fresh_key())?;
         self.call(request.retry(Retry::Safe)).await
     }
 

@@ -11,8 +11,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Join};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use super::local::PATIENCE;
-use super::{Approach, Backoff, Retry, variable};
+use super::{Approach, Retry, variable};
 use crate::api::{Code, Error, Result};
+use crate::backoff::Backoff;
 
 /// Starts the line with which `dial-stdio` answers. JSON follows: null once it is connected, or a failure.
 /// Whatever a login script printed before it is skipped.

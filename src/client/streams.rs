@@ -4,11 +4,12 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::exchange::decode;
-use super::{Backoff, Client, Request, Response, Retry, next_chunk, run_path};
+use super::{Client, Request, Response, Retry, next_chunk, run_path};
 use crate::api::{
     ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Claim, InputQuery, LogRecord, LogsQuery, Result, RunId,
     SendText, Stream, Taken, Written,
 };
+use crate::backoff::Backoff;
 
 /// Both outputs of a run, with no gap or repeat, whatever happens to the daemon or the connection.
 #[derive(Debug)]
@@ -119,7 +120,7 @@ impl Logs {
                 (Stream::Stdout, stdout_offset)
             }
             LogRecord::Output { stream, offset, ref data, .. } => {
-                self.backoff = Backoff::default();
+                self.backoff.reset();
                 (stream, offset + data.as_bytes().len() as u64)
             }
             LogRecord::Dropped { stream, offset, bytes } => (stream, offset + bytes),

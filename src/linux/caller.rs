@@ -2,14 +2,15 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
-use rustix::io::{FdFlags, fcntl_getfd};
+use rustix::io::{Errno, FdFlags, fcntl_getfd, retry_on_intr};
 
 use super::signals;
 
@@ -44,6 +45,19 @@ pub fn release(stream: BorrowedFd<'static>) {
         // SAFETY: the number stays open, so nothing that borrows it is left dangling.
         unsafe { libc::dup2(null.as_raw_fd(), stream.as_raw_fd()) };
     }
+}
+
+/// Writes all of `bytes`, also to a descriptor that another program has made non-blocking.
+pub fn write_all(sink: impl AsFd, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        match rustix::io::write(&sink, bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            Err(Errno::AGAIN) => drop(retry_on_intr(|| poll(&mut [PollFd::new(&sink, PollFlags::OUT)], None))?),
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
 }
 
 /// The file mode mask. Reading it means setting it, so no other thread may be creating files.

@@ -1,19 +1,10 @@
 //! `vigil run`.
 
-mod console;
-mod curtain;
-mod foreground;
-mod held;
-pub(super) mod job;
-mod keyboard;
-mod main_process;
 pub(super) mod options;
-mod relay;
-pub(super) mod signals;
-mod wiring;
 
-use super::{Context, Outcome, output};
-use crate::api::Launch;
+use super::{Context, Outcome, output, status};
+use crate::api::{Code, Error, Launch};
+use crate::foreground;
 use crate::linux::{caller, terminal};
 use crate::start::manager;
 
@@ -44,7 +35,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
     });
     if !args.detach {
-        return cx.or_125(async { foreground::run(launch?, cx).await }.await);
+        return cx.or_125(async { in_foreground(launch?, cx).await }.await);
     }
     let run = cx.client()?.launch(&launch?).await?;
     let ours = !cx.json && std::env::var_os("VIGIL_SOCKET").is_none();
@@ -52,4 +43,15 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         output::note(warning);
     }
     cx.print(&run, || run.id)
+}
+
+async fn in_foreground(launch: Launch, cx: &Context) -> Outcome {
+    let client = cx.client()?;
+    match foreground::run::run(&client, launch).await {
+        Err(error @ Error { code: Code::LaunchFailed, run: Some(id), .. }) => {
+            cx.report(&error);
+            Ok(client.inspect(&id.to_string()).await.map_or(status::CANNOT_LAUNCH, |run| status::of_run(&run)))
+        }
+        outcome => outcome,
+    }
 }

@@ -20,9 +20,10 @@ use tokio::time::{Instant, sleep_until};
 
 use self::feeds::{Feeds, News, Subject};
 use self::state::{Command, Top};
-use super::attach::console::{Action, Keyboard, failed};
 use super::{Context, Outcome, attach, describe, output, status, text};
 use crate::api::{Answer, Code, Result, RunFilter, RunId, Stop};
+use crate::foreground::attach::session;
+use crate::foreground::attach::viewer::{UserAction, UserInput, failed, told_to_end};
 
 /// However fast news comes, it is drawn at most this often.
 const FRAME: Duration = Duration::from_millis(50);
@@ -70,7 +71,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     }
     tokio::select! {
         ended = app.run(args.attach) => ended?,
-        () = attach::told_to_end()? => {}
+        () = told_to_end()? => {}
     }
     Ok(status::SUCCESS)
 }
@@ -85,7 +86,7 @@ struct App {
 /// The user's terminal, and the tasks that run only while they are looking at it.
 struct Looking {
     terminal: Terminal<CrosstermBackend<BufWriter<io::Stdout>>>,
-    keyboard: Keyboard,
+    keyboard: UserInput,
     to_sample: watch::Sender<Vec<RunId>>,
     subject: Option<Subject>,
     pane: JoinSet<()>,
@@ -95,7 +96,7 @@ struct Looking {
 impl Looking {
     fn begin(feeds: &Feeds) -> Result<Self> {
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout()))).map_err(failed)?;
-        let (keyboard, (to_sample, shown), mut sampler) = (Keyboard::open()?, watch::channel(vec![]), JoinSet::new());
+        let (keyboard, (to_sample, shown), mut sampler) = (UserInput::open()?, watch::channel(vec![]), JoinSet::new());
         sampler.spawn(feeds.clone().usage(shown));
         output::print(ENTER)?;
         Ok(Self { terminal, keyboard, to_sample, subject: None, pane: JoinSet::new(), _sampler: sampler })
@@ -123,7 +124,7 @@ impl Drop for Looking {
 impl App {
     async fn run(&mut self, options: attach::Options) -> Result<()> {
         while let Some(run) = self.look(options.read_only).await? {
-            self.top.message = attach::session(&self.feeds.client, run, options).await.err().map(|error| error.message);
+            self.top.message = session(&self.feeds.client, run, options.into()).await.err().map(|error| error.message);
         }
         Ok(())
     }
@@ -142,9 +143,9 @@ impl App {
                 }
                 action = looking.keyboard.next() => {
                     let typed = match action {
-                        Action::Typed(typed) => typed,
-                        Action::Resized => Vec::new(),
-                        Action::HungUp => return Ok(None),
+                        UserAction::Typed(typed) => typed,
+                        UserAction::Resized => Vec::new(),
+                        UserAction::HungUp => return Ok(None),
                     };
                     for key in decoder.keys(&typed) {
                         match self.top.press(key) {

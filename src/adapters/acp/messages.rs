@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use crate::adapters::mirror::{Call, Fields, ItemEnd, Step, brief};
 use crate::api::ItemState::{Allowed, Completed, Denied, Expired, Failed, Interrupted};
 use crate::api::limits;
-use crate::cli::mirror::{Call, End, Fields, Step, brief};
 
 /// Who wrote a message. Each side numbers its own requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +98,7 @@ impl Conversation {
                     Some("reject_once" | "reject_always") => Denied,
                     _ => Expired,
                 };
-                Step::Answered { id: approval, end: End::with(state, "option", outcome.value("optionId")) }
+                Step::Answered { id: approval, end: ItemEnd::with(state, "option", outcome.value("optionId")) }
             }
             Awaited::Close if error.is_null() => Step::SessionEnded,
             Awaited::Close | Awaited::Load => return None,
@@ -116,16 +116,16 @@ impl Conversation {
     }
 }
 
-fn turn_end(result: &Fields, error: Value) -> End {
+fn turn_end(result: &Fields, error: Value) -> ItemEnd {
     if !error.is_null() {
-        return End::with(Failed, "error", error);
+        return ItemEnd::with(Failed, "error", error);
     }
     let state = match result.text("stopReason").as_deref() {
         Some("cancelled") => Interrupted,
         Some("refusal") => Failed,
         _ => Completed,
     };
-    End::with(state, "stop_reason", result.value("stopReason"))
+    ItemEnd::with(state, "stop_reason", result.value("stopReason"))
 }
 
 fn call(tool: &Fields) -> Option<Call> {

@@ -1,20 +1,20 @@
-//! Turns a step into requests. It remembers nothing, since each hook is a new process: the open items are the state.
+//! Turns a step into requests. Each hook is a new process, so the only state is the open items, read anew each time.
 
 use serde_json::{Value, json};
 
-use super::{Call, End, Step, brief, title};
+use super::{Call, ItemEnd, Step, brief, title};
 use crate::api::{Code, Data, EndItem, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result, RunId, limits};
 use crate::client::Client;
 
 /// Records `step`. Doing so again changes nothing, where the agent gave it an id.
 pub async fn record(client: &Client, run: &RunId, session: Option<&str>, step: &Step) -> Result<()> {
-    let mut ledger = Ledger { client, run, session, open: Vec::new() };
-    ledger.open = ledger.list(ItemFilter { open: true, ..ItemFilter::default() }).await?;
-    ledger.apply(step).await
+    let mut recorder = Recorder { client, run, session, open: Vec::new() };
+    recorder.open = recorder.list(ItemFilter { open: true, ..ItemFilter::default() }).await?;
+    recorder.apply(step).await
 }
 
-/// One conversation of one run.
-struct Ledger<'a> {
+/// Records steps in one conversation of one run.
+struct Recorder<'a> {
     client: &'a Client,
     run: &'a RunId,
     session: Option<&'a str>,
@@ -22,7 +22,7 @@ struct Ledger<'a> {
     open: Vec<(Item, Value)>,
 }
 
-impl Ledger<'_> {
+impl Recorder<'_> {
     async fn apply(&self, step: &Step) -> Result<()> {
         match step {
             Step::TurnBegan { id, prompt } => self.begin_turn(id.as_deref(), prompt).await,
@@ -48,7 +48,7 @@ impl Ledger<'_> {
         self.add(turn, id, json!({ "prompt": brief(prompt.into()) })).await
     }
 
-    async fn end_turn(&self, id: Option<&str>, end: &End) -> Result<()> {
+    async fn end_turn(&self, id: Option<&str>, end: &ItemEnd) -> Result<()> {
         // The end of a turn that was superseded must not close its successor.
         if let Some(id) = id.filter(|id| self.find(ItemKind::Turn, id).is_none() && id.len() <= limits::KEY_BYTES) {
             let earlier = self.list(ItemFilter { key: Some(id.to_owned()), ..ItemFilter::default() }).await?;
@@ -76,7 +76,7 @@ impl Ledger<'_> {
         }
     }
 
-    async fn end_tool(&self, call: &Call, end: &End, verdict: Option<ItemState>) -> Result<()> {
+    async fn end_tool(&self, call: &Call, end: &ItemEnd, verdict: Option<ItemState>) -> Result<()> {
         let Some(tool) = self.tool(call) else {
             return Ok(());
         };
@@ -97,7 +97,7 @@ impl Ledger<'_> {
         self.add(approval, id, json!({ "tool": call.tool, "input": call.input, "request": data })).await
     }
 
-    async fn answer(&self, id: &str, end: &End) -> Result<()> {
+    async fn answer(&self, id: &str, end: &ItemEnd) -> Result<()> {
         let approval = self.find(ItemKind::Approval, id);
         self.end(approval, end).await?;
         // Not every agent says that a call began once it was allowed.
@@ -133,6 +133,7 @@ impl Ledger<'_> {
         self.of(ItemKind::Turn).next().map(|(turn, _)| turn)
     }
 
+    /// The item that a call belongs in: its subagent, or else the turn.
     fn holder(&self, call: &Call) -> Option<&Item> {
         call.subagent.as_ref().and_then(|id| self.find(ItemKind::Subagent, id)).or(self.turn())
     }
@@ -179,7 +180,7 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    async fn end(&self, item: Option<&Item>, end: &End) -> Result<()> {
+    async fn end(&self, item: Option<&Item>, end: &ItemEnd) -> Result<()> {
         let Some(item) = item else {
             return Ok(());
         };
@@ -205,7 +206,7 @@ fn as_data(value: &Value) -> Option<Data> {
     if value.is_null() { None } else { value.to_string().parse().ok() }
 }
 
-/// Anyone may close an item, and its run's end does.
+/// An item that is closed already is no failure: another client, or its run's end, may have closed it.
 fn unless_closed(answer: Result<Item>) -> Result<()> {
     match answer {
         Err(error) if !matches!(error.code, Code::ItemClosed | Code::ApprovalExpired) => Err(error),

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{FileType, fstat};
 use rustix::termios::isatty;
 
-use super::console::{Claim, Console, terminal_like};
+use super::console::{Console, KeyboardRule, terminal_like};
 use super::relay::Relay;
 use crate::api::{Descriptor, Stream};
 use crate::linux::{caller, terminal};
@@ -22,7 +22,7 @@ pub struct Output {
 
 #[derive(Default)]
 pub struct Wiring {
-    /// What goes with the launch.
+    /// The descriptors that are sent with the launch.
     pub passed: Vec<(Descriptor, OwnedFd)>,
     pub outputs: Vec<Output>,
     /// Stdin, where it is relayed and not handed over.
@@ -34,8 +34,9 @@ fn file_type(fd: BorrowedFd<'_>) -> Option<FileType> {
     fstat(fd).ok().map(|stat| FileType::from_raw_mode(stat.st_mode))
 }
 
-/// Whether writes to the two are seen in one order. `/dev/tty` is another file for the same terminal.
-fn same_place(a: BorrowedFd<'_>, b: BorrowedFd<'_>) -> bool {
+/// Whether both lead to one file, pipe or terminal, so that the order of writes to them must be kept.
+/// `/dev/tty` has its own inode, but is the controlling terminal.
+fn same_destination(a: BorrowedFd<'_>, b: BorrowedFd<'_>) -> bool {
     let identity = |fd| fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
     let discards = file_type(a) == Some(FileType::CharacterDevice) && !isatty(a);
     !discards && identity(a) == identity(b) || terminal::is_controlling(a) && terminal::is_controlling(b)
@@ -52,17 +53,17 @@ impl Wiring {
         let [stdin, stdout, stderr] = caller::streams();
         let mut wiring = Self::default();
         let piped = stdout.is_some_and(|fd| matches!(file_type(fd), Some(FileType::Fifo | FileType::Socket)));
-        // A pager later in the pipeline needs the keyboard too. A command that has the terminal itself
-        // takes only the keys that it asks for. Job control would not hold it back, being in another session.
+        // In a foreground pipeline the command gets the caller's terminal itself as stdin, so that a later pager
+        // can share the keys. A background job cannot have it: job control does not restrain another session.
         let typed = stdin.filter(|fd| isatty(fd) && !relay_input && !(piped && terminal::is_foreground(fd)));
         let shown = [stdout, stderr].into_iter().flatten().find(|fd| isatty(fd));
         if let Some(outer) = typed.or(shown) {
-            let claim = match (typed, piped) {
-                (Some(_), false) => Claim::Always,
-                (Some(_), true) => Claim::OnLine,
-                (None, _) => Claim::OnDemand,
+            let rule = match (typed, piped) {
+                (Some(_), false) => KeyboardRule::Always,
+                (Some(_), true) => KeyboardRule::OnLine,
+                (None, _) => KeyboardRule::OnDemand,
             };
-            let console = Console::open(outer, claim)?;
+            let console = Console::open(outer, rule)?;
             wiring.pass(Descriptor::Controlling, &console.lock().slave)?;
             if typed.is_some() {
                 wiring.pass(Descriptor::Stdin, &console.lock().slave)?;
@@ -72,8 +73,8 @@ impl Wiring {
         if let Some(stdin) = stdin.filter(|_| typed.is_none()) {
             wiring.connect_input(stdin, relay_input)?;
         }
-        let on_console = |fd| typed.or(shown).is_some_and(|outer| same_place(outer, fd));
-        let together = stdout.zip(stderr).is_some_and(|(stdout, stderr)| same_place(stdout, stderr));
+        let on_console = |fd| typed.or(shown).is_some_and(|outer| same_destination(outer, fd));
+        let together = stdout.zip(stderr).is_some_and(|(stdout, stderr)| same_destination(stdout, stderr));
         if let Some(stdout) = stdout {
             let end = wiring.connect_output(Stream::Stdout, stdout, on_console(stdout))?;
             if together {

@@ -9,13 +9,13 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::console::Console;
-use super::curtain::Curtain;
+use super::redraw::RedrawHold;
 use crate::linux::{reactor, signals};
 
 /// Ctrl-Z in the keyboard protocols of kitty and xterm, which full-screen programs turn on.
 const ENCODED_SUSPEND: [&[u8]; 2] = [b"\x1b[122;5u", b"\x1b[27;5;122~"];
 
-/// A key that has been passed on.
+/// A key that concerns job control. It has already been passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     /// The command's terminal turned it into SIGINT.
@@ -28,7 +28,7 @@ pub enum Key {
 
 pub struct Keyboard {
     pub console: Console,
-    curtain: Curtain,
+    redraw: RedrawHold,
     outer: AsyncFd<OwnedFd>,
     master: AsyncFd<OwnedFd>,
     /// Keys that the command's terminal had no room for.
@@ -37,13 +37,13 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    pub fn new(console: Console, curtain: Curtain) -> io::Result<Self> {
+    pub fn new(console: Console, redraw: RedrawHold) -> io::Result<Self> {
         let outer = reactor::register(console.lock().outer(), Interest::READABLE)?;
         let master = reactor::register(&console.lock().master, Interest::WRITABLE)?;
-        Ok(Self { console, curtain, outer, master, unsent: Vec::new(), previous: None })
+        Ok(Self { console, redraw, outer, master, unsent: Vec::new(), previous: None })
     }
 
-    /// Passes keys on until one of them is notable. It can be cancelled without losing any.
+    /// Passes keys on until one of them is a [`Key`]. It can be cancelled without losing any.
     pub async fn next(&mut self) -> io::Result<Key> {
         loop {
             while !self.unsent.is_empty() {
@@ -62,7 +62,7 @@ impl Keyboard {
             };
             let key = sift(&mut keys, &modes, &mut self.previous);
             if matches!(key, Some(Key::Suspend | Key::RawSuspend)) {
-                self.curtain.watch();
+                self.redraw.watch();
             }
             let sent = rustix::io::write(&self.master, &keys).unwrap_or(0);
             self.unsent.extend(&keys[sent..]);
@@ -73,7 +73,7 @@ impl Keyboard {
     }
 }
 
-/// Finds the last notable key, and takes out those that would send a signal that the caller ignores.
+/// Finds the last [`Key`], and takes out those that would send a signal that the caller ignores.
 fn sift(keys: &mut Vec<u8>, modes: &Termios, previous: &mut Option<u8>) -> Option<Key> {
     // A special character that is switched off is 0.
     let is = |key: u8, index| key != 0 && key == modes.special_codes[index];

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
+use super::SHELL_LABEL;
 use super::events::Agent;
 use crate::api::{Code, Result, Run, SELF_REF, Track};
 use crate::client::Client;
@@ -12,8 +13,6 @@ use crate::linux::process::{Description, describe};
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "ksh", "ash"];
 const WRAPPERS: &[&str] = &["vigil", "vigil-shell", "env", "timeout", "nice"];
-/// The label of the runs that `vigil-shell` makes.
-const SHELL_LABEL: &str = "vigil.shell";
 
 /// The enclosing run, or else the agent's process as a tracked one.
 pub async fn run(client: &Client, agent: Agent) -> Result<Run> {
@@ -21,7 +20,7 @@ pub async fn run(client: &Client, agent: Agent) -> Result<Run> {
     let (between, above) = ancestors.split_at(depth(&ancestors, agent));
     let is_this_hook = |pid| pid == std::process::id() || between.iter().any(|process| process.pid == pid);
     match client.inspect(SELF_REF).await {
-        // Claude Code runs its hooks through its shell prefix too, and that run ends with the hook.
+        // Claude Code runs hooks through `vigil-shell` too. That run ends with the hook, so the agent is its parent.
         Ok(Run { parent: Some(parent), pid, labels, .. })
             if labels.contains_key(SHELL_LABEL) && pid.is_none_or(is_this_hook) =>
         {

@@ -8,15 +8,14 @@ use tokio::io::{AsyncReadExt, Interest, Stdin};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::api::{Code, Error, Result, TtySize};
-use crate::cli::output;
-use crate::linux::{reactor, terminal};
+use crate::linux::{caller, reactor, terminal};
 use crate::screen::Restorer;
 
 const SAVE_TITLE: &str = "\x1b[22;2t";
 const RESTORE_TITLE: &str = "\x1b[23;2t";
 
 /// What the user did.
-pub enum Action {
+pub enum UserAction {
     Typed(Vec<u8>),
     Resized,
     /// The terminal has gone.
@@ -34,7 +33,7 @@ enum Source {
 }
 
 /// Standard input, raw if it is a terminal, and changes of size.
-pub struct Keyboard {
+pub struct UserInput {
     source: Source,
     resizes: Signal,
 }
@@ -49,7 +48,7 @@ pub fn size() -> Option<TtySize> {
     Some(TtySize { rows: size.rows.min(TtySize::MAX), cols: size.cols.min(TtySize::MAX) })
 }
 
-impl Keyboard {
+impl UserInput {
     pub fn open() -> Result<Self> {
         let source = if io::stdin().is_terminal() {
             let keys = terminal::reopen(io::stdin()).and_then(|keys| reactor::register(keys, Interest::READABLE));
@@ -61,10 +60,10 @@ impl Keyboard {
     }
 
     /// Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Action {
+    pub async fn next(&mut self) -> UserAction {
         tokio::select! {
-            typed = self.source.read() => typed.map_or(Action::HungUp, Action::Typed),
-            _ = self.resizes.recv() => Action::Resized,
+            typed = self.source.read() => typed.map_or(UserAction::HungUp, UserAction::Typed),
+            _ = self.resizes.recv() => UserAction::Resized,
         }
     }
 }
@@ -92,11 +91,11 @@ impl Source {
 
 /// Standard output. Dropping it undoes the modes that what was shown has set.
 #[derive(Default)]
-pub struct Display {
+pub struct UserScreen {
     restorer: Option<Restorer>,
 }
 
-impl Display {
+impl UserScreen {
     pub fn is_used(&self) -> bool {
         self.restorer.is_some()
     }
@@ -105,18 +104,41 @@ impl Display {
         if !self.is_used() {
             // A redraw clears the screen, so what is on it is first scrolled into the history.
             let rows = terminal::size(io::stdout()).map_or(0, |size| size.rows);
-            output::print(format!("{SAVE_TITLE}{}", "\n".repeat(rows.into())))?;
+            print(format!("{SAVE_TITLE}{}", "\n".repeat(rows.into())))?;
         }
         self.restorer.get_or_insert_default().observe(bytes);
-        output::print(bytes)
+        print(bytes)
     }
 }
 
-impl Drop for Display {
+impl Drop for UserScreen {
     fn drop(&mut self) {
         if let Some(restorer) = &self.restorer {
             // This fails only once the terminal has hung up.
-            let _ = output::print(format!("{}{RESTORE_TITLE}\r\n\x1b[J", restorer.reset()));
+            let _ = print(format!("{}{RESTORE_TITLE}\r\n\x1b[J", restorer.reset()));
         }
+    }
+}
+
+/// Catches the signals that would end this process with its terminal still raw, and waits for one.
+pub fn told_to_end() -> Result<impl Future<Output = ()>> {
+    let catch = |kind| signal(kind).map_err(failed);
+    let (mut term, mut hangup) = (catch(SignalKind::terminate())?, catch(SignalKind::hangup())?);
+    let (mut interrupt, mut quit) = (catch(SignalKind::interrupt())?, catch(SignalKind::quit())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = hangup.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}
+
+/// A reader that has left is no failure.
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    match caller::write_all(io::stdout(), bytes.as_ref()) {
+        Ok(()) | Err(rustix::io::Errno::PIPE) => Ok(()),
+        Err(errno) => Err(failed(errno.into())),
     }
 }

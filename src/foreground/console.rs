@@ -11,15 +11,16 @@ use crate::api::TtySize;
 use crate::linux::pty;
 use crate::linux::terminal::{self, Raw};
 
-/// What a terminal's line holds.
+/// The longest line that a terminal takes.
 const LINE: usize = 4096;
 
 /// When the command gets the keyboard, provided that this job is in the foreground.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum KeyboardRule {
     /// Its stdin is the terminal.
     Always,
-    /// So is it here, but a pager later in the pipeline comes first: only for a line that nobody else reads.
+    /// Its stdin is the terminal and its stdout a pipe. A pager later in the pipeline may want the keys, so the
+    /// command gets them only once a typed line is left unread.
     OnLine,
     /// Only while it has turned off echo or line editing on `/dev/tty`, as a password prompt or a pager does.
     OnDemand,
@@ -34,10 +35,10 @@ pub struct Terminals {
     pub master: OwnedFd,
     /// Held so that the terminal outlasts a command that closes its streams and opens `/dev/tty` later.
     pub slave: OwnedFd,
-    claim: Claim,
+    rule: KeyboardRule,
     /// The modes that the command's terminal was given.
     given: Termios,
-    /// They were copied in the background, where they may be those of the shell's line editor.
+    /// `given` was copied while this job was in the background, so it may be the modes of the shell's line editor.
     provisional: bool,
     raw: Option<Raw>,
     /// Before the launch, while suspended and after the end, the caller's terminal is left alone.
@@ -54,20 +55,20 @@ pub fn terminal_like(outer: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 impl Console {
-    pub fn open(outer: BorrowedFd<'_>, claim: Claim) -> io::Result<Self> {
+    pub fn open(outer: BorrowedFd<'_>, rule: KeyboardRule) -> io::Result<Self> {
         let (master, slave) = terminal_like(outer)?;
         let mut terminals = Terminals {
-            // A terminal that cannot be opened again is still read only when it has input.
+            // The fallback is a blocking descriptor. That is safe, because it is read only when it has input.
             outer: terminal::reopen(outer).or_else(|_| outer.try_clone_to_owned())?,
             given: tcgetattr(&slave)?,
             provisional: !terminal::is_foreground(outer),
             master,
             slave,
-            claim,
+            rule,
             raw: None,
             active: false,
         };
-        if claim == Claim::Always && !terminals.provisional {
+        if rule == KeyboardRule::Always && !terminals.provisional {
             terminals.pass_typed_lines_quietly()?;
         }
         Ok(Self(Arc::new(Mutex::new(terminals))))
@@ -106,10 +107,10 @@ impl Terminals {
         let demanded = || self.modes().is_some_and(|now| !now.local_modes.contains(self.given.local_modes & cooked));
         let line_waits =
             || tcgetattr(&self.outer).is_ok_and(|modes| modes.local_modes.contains(cooked)) && is_readable(&self.outer);
-        match self.claim {
-            Claim::Always => true,
-            Claim::OnLine => self.raw.is_some() || line_waits() || demanded(),
-            Claim::OnDemand => demanded(),
+        match self.rule {
+            KeyboardRule::Always => true,
+            KeyboardRule::OnLine => self.raw.is_some() || line_waits() || demanded(),
+            KeyboardRule::OnDemand => demanded(),
         }
     }
 
@@ -118,6 +119,7 @@ impl Terminals {
         tcgetattr(&self.slave).ok()
     }
 
+    /// Copies the caller's modes again if the first copy was provisional, unless the command has changed them.
     fn settle_modes(&mut self) {
         let untouched = self.modes().is_some_and(|now| terminal::same_modes(&now, &self.given));
         if std::mem::take(&mut self.provisional)
@@ -151,7 +153,8 @@ impl Terminals {
         let _ = rustix::io::write(&self.master, &typed);
     }
 
-    /// The caller's terminal has echoed them already. Before the launch, echo can be turned off unseen.
+    /// Passes on typed lines without echo, since the caller's terminal has shown them already. This is for before
+    /// the launch, when no command can notice the change of modes.
     fn pass_typed_lines_quietly(&mut self) -> io::Result<()> {
         if !is_readable(&self.outer) {
             return Ok(());
@@ -160,7 +163,7 @@ impl Terminals {
         quiet.local_modes -= LocalModes::ECHO;
         terminal::set_modes(&self.slave, &quiet)?;
         self.pass_typed_lines();
-        // A terminal takes its input in the background, and polling it waits for that.
+        // The kernel processes a terminal's input asynchronously. Polling waits for that, so echo is still off for it.
         is_readable(&self.slave);
         terminal::set_modes(&self.slave, &self.given)
     }
@@ -174,7 +177,7 @@ impl Terminals {
         Some(keys[..length].to_vec())
     }
 
-    /// The process group that keys on the command's terminal signal.
+    /// The process group to which the command's terminal sends the signals of Ctrl-C and Ctrl-Z.
     pub fn foreground_group(&self) -> Option<u32> {
         tcgetpgrp(&self.master).ok().map(|group| group.as_raw_pid() as u32)
     }

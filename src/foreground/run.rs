@@ -1,4 +1,4 @@
-//! A run that stands in for its command: launching it, and relaying its streams until it ends.
+//! A foreground `vigil run`: launching the command, and relaying its streams until it ends.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,81 +11,72 @@ use rustix::process::getppid;
 use tokio::io::Interest;
 use tokio::sync::{Notify, oneshot};
 
-use super::held;
-use super::job::{Ended, Job};
-use super::relay::{End, Relay};
+use super::job::{CommandExit, Job};
+use super::relay::{Relay, RelayEnd};
+use super::shared_terminal;
 use super::signals::{Caught, Signals};
 use super::wiring::{Output, Wiring};
+use crate::adapters::acp::{self, AcpMirror};
 use crate::api::{self, Code, Descriptor, Error, Exit, Launch, OutputQuery, Restart, Result, Run, Stream};
-use crate::cli::acp::Mirror;
-use crate::cli::{Context, Outcome, status};
 use crate::client::{Client, Request, Retry, fresh_key, run_path};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{caller, reactor};
 
-/// The most launches, each cut short by the daemon's death before anything ran.
+/// How often to launch, when the daemon's death keeps interrupting the launch before the command has run.
 const TRIES: u32 = 8;
-/// How long a signal waits for the launch, to be passed on, before it ends this process.
+/// A fatal signal that comes during the launch waits this long for a command to go to. Then it ends this process.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
 
 fn setup_failed(error: io::Error) -> Error {
     Code::Internal.error(format!("cannot set up the command's streams: {error}"))
 }
 
-pub async fn run(mut launch: Launch, cx: &Context) -> Outcome {
+/// Gives the status to exit with. A command that could not be executed is the error `launch_failed`.
+pub async fn run(client: &Client, mut launch: Launch) -> Result<u8> {
     if launch.restart != Restart::Never {
         return Err(Code::Invalid.error("a foreground run ends with its command; add -d to use --restart"));
     }
-    let client = cx.client()?;
     let signals = Signals::catch().map_err(setup_failed)?;
     let parent = getppid().and_then(|pid| Pidfd::open(pid.as_raw_pid() as u32).ok()?);
     let mut wiring = if launch.tty { Wiring::default() } else { Wiring::new(launch.acp).map_err(setup_failed)? };
-    let attaches = launch.tty && held::can_attach();
+    let attaches = launch.tty && shared_terminal::can_attach();
     launch.lossless |= launch.tty && !attaches;
     launch.interactive = false;
     if launch.acp {
-        // Hooks of the same agent see this, and leave the mirroring to the relay.
-        launch.labels.insert("vigil.acp".into(), "1".into());
+        launch.labels.insert(acp::LABEL.into(), "1".into());
     }
     launch.foreground = Some(wiring.passed.iter().map(|(purpose, _)| *purpose).collect());
 
     let mut early = Vec::new();
     let run = tokio::select! {
-        launched = launch_with(&client, &launch, std::mem::take(&mut wiring.passed)) => launched,
-        caught = give_up(&signals, &mut early) => return Ok(caught.status()),
-    };
-    let run = match run {
-        Err(error @ Error { code: Code::LaunchFailed, run: Some(id), .. }) => {
-            cx.report(&error);
-            return Ok(client.inspect(&id.to_string()).await.map_or(status::CANNOT_LAUNCH, |run| status::of_run(&run)));
-        }
-        run => run?,
+        launched = launch_with(client, &launch, std::mem::take(&mut wiring.passed)) => launched?,
+        caught = queue_signals(&signals, &mut early) => return Ok(caught.status()),
     };
 
-    let mut job = Job::new(&client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;
+    let mut job = Job::new(client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;
     for caught in early {
         job.take_signal(caught).await;
     }
     if attaches {
-        // The attached session has its own handler for this.
+        // The attached session handles SIGWINCH itself, so it must not stay blocked.
         let _ = SigSet::from(Signal::SIGWINCH).thread_unblock();
-        return job.attend(&signals, held::attached(&client, run.id, job.ending())).await;
+        return job.forward_until(&signals, shared_terminal::attached(client, run.id, job.exit())).await;
     } else if launch.tty {
-        return job.attend(&signals, held::relayed(&client, run.id, job.ending())).await;
+        return job.forward_until(&signals, shared_terminal::relayed(client, run.id, job.exit())).await;
     }
     let unread = Notify::new();
     let finished = relay(&job, wiring, launch.acp, &unread)?;
     let finished = async {
         tokio::select! {
             ended = finished => ended,
-            () = abandoned(parent, &unread) => Ok(Ended::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
+            () = abandoned(parent, &unread) => Ok(CommandExit::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
         }
     };
-    job.attend(&signals, finished).await
+    job.forward_until(&signals, finished).await
 }
 
-/// Completes once this process's parent has died and nobody reads stdout, as when the client of an
-/// MCP server is killed. Leaving then stops the run. Either alone is ordinary: `nohup`, or `head`.
+/// Completes once this process's parent has died and nobody reads stdout, as when the client of an MCP server is
+/// killed. This process then exits, which stops the run. One of the two alone is normal, under `nohup` or `| head`.
 async fn abandoned(parent: Option<Pidfd>, unread: &Notify) {
     unread.notified().await;
     match parent.map(|parent| reactor::register(parent, Interest::READABLE)) {
@@ -94,12 +85,12 @@ async fn abandoned(parent: Option<Pidfd>, unread: &Notify) {
     }
 }
 
-/// Closes this process's copies of `passed` once they have served, so that only the command holds its ends.
+/// Takes `passed` by value to close it after the launch. A copy kept here would hide the end of the command's output.
 async fn launch_with(client: &Client, launch: &Launch, passed: Vec<(Descriptor, OwnedFd)>) -> Result<Run> {
     let descriptors: Vec<_> = passed.iter().map(|(_, fd)| fd.as_fd()).collect();
     let mut tries = 1;
     loop {
-        let launched = client.call(Request::launch(launch, &fresh_key()?)?.descriptors(&descriptors)).await;
+        let launched = client.call(Request::launch(launch, &fresh_key())?.descriptors(&descriptors)).await;
         let Err(Error { code: Code::LaunchFailed, run: Some(id), .. }) = &launched else {
             return launched;
         };
@@ -111,8 +102,8 @@ async fn launch_with(client: &Client, launch: &Launch, passed: Vec<(Descriptor, 
     }
 }
 
-/// Collects signals for a command that is not there yet, and returns one that has waited too long.
-async fn give_up(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
+/// Queues signals in `early` during the launch. Returns a fatal one once it has waited for [`LAUNCH_PATIENCE`].
+async fn queue_signals(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
     loop {
         let caught = signals.next().await;
         early.push(caught);
@@ -129,7 +120,7 @@ fn relay<'a>(
     mut wiring: Wiring,
     acp: bool,
     unread: &'a Notify,
-) -> Result<impl Future<Output = Result<Ended>> + use<'a>> {
+) -> Result<impl Future<Output = Result<CommandExit>> + use<'a>> {
     let (finish, finisher) = io::pipe().map_err(setup_failed)?;
     let finish = Arc::new(finish);
     if let [Some(stdin), ..] = caller::streams() {
@@ -144,18 +135,18 @@ fn relay<'a>(
     for Output { stream, on_console, mut relay } in wiring.outputs {
         if let Some(console) = job.console().filter(|_| on_console) {
             relay.observers.push(Box::new(move |_| console.lock().review()));
-            relay.curtain = Some(job.curtain.clone());
+            relay.redraw = Some(job.redraw.clone());
         }
         outputs.push(watch_output(job.client, job.run, stream, start(relay, &finish)?, unread));
     }
-    let ending = job.ending();
+    let exit = job.exit();
     Ok(async {
-        let ending = async {
-            let ended = ending.await;
+        let exit = async {
+            let ended = exit.await;
             drop(finisher);
             ended
         };
-        let (ended, relayed) = tokio::join!(ending, join_all(outputs));
+        let (ended, relayed) = tokio::join!(exit, join_all(outputs));
         if let Some(mirror) = mirror {
             mirror.settle().await;
         }
@@ -169,15 +160,16 @@ fn mirror_acp(
     input: Option<Relay>,
     output: Option<&mut Relay>,
     finish: &Arc<PipeReader>,
-) -> Result<Mirror> {
-    let (mirror, mut to_agent, mut from_agent) = Mirror::start(job.client.clone(), job.run.id);
+) -> Result<AcpMirror> {
+    let (mirror, mut to_agent, mut from_agent) = AcpMirror::start(job.client.clone(), job.run.id);
     if let Some(output) = output {
         output.observers.push(Box::new(move |bytes| from_agent.feed(bytes)));
     }
     if let Some(mut input) = input {
         input.observers.push(Box::new(move |bytes| to_agent.feed(bytes)));
         let (ended, mirror) = (start(input, finish)?, mirror.clone());
-        // An agent exits at the end of its input, and that interrupts a turn whose end is not yet recorded.
+        // The agent exits when its input closes, and an exit marks open turns as interrupted.
+        // So the input stays open until the mirror has recorded what it has seen.
         tokio::spawn(async move {
             let still_open = ended.await;
             mirror.settle().await;
@@ -188,7 +180,7 @@ fn mirror_acp(
 }
 
 /// Runs `relay` in a thread, which hands it back with the reason for its end.
-fn start(mut relay: Relay, finish: &Arc<PipeReader>) -> Result<oneshot::Receiver<(Relay, End)>> {
+fn start(mut relay: Relay, finish: &Arc<PipeReader>) -> Result<oneshot::Receiver<(Relay, RelayEnd)>> {
     let (finish, (done, ended)) = (finish.clone(), oneshot::channel());
     let thread = std::thread::Builder::new().spawn(move || {
         let end = relay.run(&finish);
@@ -202,23 +194,24 @@ async fn watch_output(
     client: &Client,
     run: &Run,
     stream: Option<Stream>,
-    ended: oneshot::Receiver<(Relay, End)>,
+    ended: oneshot::Receiver<(Relay, RelayEnd)>,
     unread: &Notify,
 ) -> Result<()> {
     let (Ok((relay, end)), Some(stream)) = (ended.await, stream) else {
         return Ok(());
     };
-    // Stderr is kept for vigil's own failures.
+    // Only stdout is closed here. vigil may still need stderr to report a failure of its own.
     if let (Stream::Stdout, [_, Some(stdout), _]) = (stream, caller::streams()) {
         caller::release(stdout);
-        if matches!(end, End::ReaderGone) {
+        if matches!(end, RelayEnd::ReaderGone) {
             unread.notify_one();
         }
     }
-    if !matches!(end, End::Drained) {
+    if !matches!(end, RelayEnd::Drained) {
         let request = Request::delete(run_path(&run.id.to_string(), "/output")).retry(Retry::Safe);
         let (client, request) = (client.clone(), request.query(&OutputQuery { stream, ..OutputQuery::default() })?);
-        // The keeper has the source open too, and would drain it once the copy ends.
+        // The command gets SIGPIPE only once the keeper has closed its end of the source too. The log's copy
+        // stays open until then, because at its end the keeper would begin to drain the source.
         let copy = relay.copy;
         tokio::spawn(async move {
             if client.fetch(&request).await.is_err() {
@@ -228,7 +221,7 @@ async fn watch_output(
         });
     }
     match end {
-        End::Failed(error) => Err(Code::Internal.error(format!("cannot write the command's {stream}: {error}"))),
-        End::Drained | End::ReaderGone => Ok(()),
+        RelayEnd::Failed(error) => Err(Code::Internal.error(format!("cannot write the command's {stream}: {error}"))),
+        RelayEnd::Drained | RelayEnd::ReaderGone => Ok(()),
     }
 }

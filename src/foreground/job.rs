@@ -10,30 +10,31 @@ use rustix::termios::LocalModes;
 use tokio::time::{Instant, sleep_until};
 
 use super::console::Console;
-use super::curtain::Curtain;
 use super::keyboard::{Key, Keyboard};
 use super::main_process::MainProcess;
+use super::redraw::RedrawHold;
 use super::signals::{Caught, Signals};
+use super::status;
 use crate::api::{Code, Exit, Kill, Leftovers, Result, Run, Signal, State, Until};
-use crate::cli::{Outcome, status};
-use crate::client::{Approach, Backoff, Client};
+use crate::backoff::Backoff;
+use crate::client::{Approach, Client};
 use crate::linux::caller::{self, Reach};
 use crate::linux::terminal;
 
 /// How long a full-screen program has, after Ctrl-Z, to put the terminal back as it found it.
 const LEAVING_THE_SCREEN: Duration = Duration::from_millis(300);
-/// How long the last output and the leftovers may take after a signal that no command is left to receive.
-const ENDING_PATIENCE: Duration = Duration::from_secs(2);
-/// How long a daemon has to return, and say whether the run timed out, before the kernel's status is used.
+/// After a fatal signal that came too late for the command, its last output and leftovers are awaited this long.
+const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
+/// Only the daemon knows whether a run timed out. A dead one has this long to return before the kernel's status is used.
 const UNATTENDED: Duration = Duration::from_secs(1);
 
 /// How the command ended.
-pub struct Ended {
+pub struct CommandExit {
     pub status: u8,
     signal: Option<Signal>,
 }
 
-impl Ended {
+impl CommandExit {
     pub fn of(exit: Exit) -> Self {
         match exit {
             Exit::Code(status) => Self { status, signal: None },
@@ -45,17 +46,17 @@ impl Ended {
 pub struct Job<'a> {
     pub client: &'a Client,
     pub run: &'a Run,
-    pub curtain: Curtain,
+    pub redraw: RedrawHold,
     leftovers: Leftovers,
     main: Option<Rc<MainProcess>>,
     keyboard: Option<Keyboard>,
-    /// Who would have had the SIGINT of a Ctrl-C that was typed, and has not.
+    /// Set after a Ctrl-C that only the command got. Without vigil in between, its SIGINT would have had this reach.
     interrupted: Option<Reach>,
     suspend_at: Option<(Instant, Key)>,
     give_up_at: Option<(Instant, Caught)>,
 }
 
-/// Gives what is due, when it is due.
+/// Sleeps until the deadline and gives its value. Without a deadline it never completes.
 async fn due<T>(deadline: Option<(Instant, T)>) -> T {
     match deadline {
         Some((deadline, what)) => {
@@ -74,22 +75,22 @@ async fn next_key(keyboard: &mut Option<Keyboard>) -> io::Result<Key> {
 }
 
 impl Drop for Job<'_> {
-    /// A relay's thread can hold the console until this process exits.
+    /// Restores the caller's terminal. Dropping the console would not, since a relay's thread may still share it.
     fn drop(&mut self) {
         self.use_terminal(false);
     }
 }
 
 impl<'a> Job<'a> {
-    /// Takes the caller's terminal before any output is relayed, or the answer to a first prompt
-    /// could be typed, and echoed, in the caller's modes.
+    /// Takes the caller's terminal at once, before any output is relayed. Otherwise a password typed at the
+    /// command's first prompt could be echoed.
     pub fn new(client: &'a Client, run: &'a Run, leftovers: Leftovers, console: Option<Console>) -> io::Result<Self> {
-        let (main, curtain) = (MainProcess::open(run).map(Rc::new), Curtain::default());
-        let keyboard = console.map(|console| Keyboard::new(console, curtain.clone())).transpose()?;
+        let (main, redraw) = (MainProcess::open(run).map(Rc::new), RedrawHold::default());
+        let keyboard = console.map(|console| Keyboard::new(console, redraw.clone())).transpose()?;
         let job = Self {
             client,
             run,
-            curtain,
+            redraw,
             leftovers,
             main,
             keyboard,
@@ -112,7 +113,7 @@ impl<'a> Job<'a> {
     }
 
     /// Waits for the run's end: from the daemon, or from the kernel while no daemon is there.
-    pub fn ending(&self) -> impl Future<Output = Result<Ended>> + use<'a> {
+    pub fn exit(&self) -> impl Future<Output = Result<CommandExit>> + use<'a> {
         let (client, id, main) = (self.client, self.run.id, self.main.clone());
         let until = if self.leftovers == Leftovers::Keep { Until::Main } else { Until::End };
         async move {
@@ -123,7 +124,7 @@ impl<'a> Job<'a> {
             };
             match (recorded, main) {
                 (Ok(run), _) if run.state != State::Lost => {
-                    Ok(Ended { status: status::of_run(&run), signal: run.signal })
+                    Ok(CommandExit { status: status::of_run(&run), signal: run.signal })
                 }
                 (recorded, main) => {
                     let lost = Code::Internal.error(format!("the run {id} is lost: its exit status is unknown"));
@@ -134,7 +135,11 @@ impl<'a> Job<'a> {
     }
 
     /// Passes on signals and keys until `finished`, and gives the status to exit with.
-    pub async fn attend(&mut self, signals: &Signals, finished: impl Future<Output = Result<Ended>>) -> Outcome {
+    pub async fn forward_until(
+        &mut self,
+        signals: &Signals,
+        finished: impl Future<Output = Result<CommandExit>>,
+    ) -> Result<u8> {
         let mut finished = std::pin::pin!(finished);
         let ended = loop {
             tokio::select! {
@@ -143,12 +148,13 @@ impl<'a> Job<'a> {
                 ended = &mut finished => break ended,
                 key = next_key(&mut self.keyboard) => self.take_key(key).await,
                 key = due(self.suspend_at) => self.suspend_if_it_tried(key).await,
-                caught = due(self.give_up_at) => break Ok(Ended { status: caught.status(), signal: None }),
+                caught = due(self.give_up_at) => break Ok(CommandExit { status: caught.status(), signal: None }),
             }
         };
         self.use_terminal(false);
         let ended = ended?;
-        // A shell abandons its loop or script only if Ctrl-C kills its child. A session's leader has no shell.
+        // A shell abandons its loop or script only if its child dies of SIGINT, so this process dies as the command
+        // did. A session's leader has no shell above it to tell.
         let has_shell = !caller::leads_session();
         if let Some(reach) = self.interrupted.filter(|_| has_shell && ended.signal == Some(Signal(libc::SIGINT))) {
             caller::submit_to(Named::SIGINT, reach);
@@ -178,7 +184,7 @@ impl<'a> Job<'a> {
             _ => self.client.kill(&self.run.id.to_string(), &Kill { signal: Some(caught.signal) }).await.is_err(),
         };
         if gone && caught.ends() {
-            self.give_up_at.get_or_insert((Instant::now() + ENDING_PATIENCE, caught));
+            self.give_up_at.get_or_insert((Instant::now() + LAST_OUTPUT_PATIENCE, caught));
         }
     }
 
@@ -188,7 +194,7 @@ impl<'a> Job<'a> {
             // The terminal hung up. Closing the command's terminal passes that on.
             Err(_) => self.keyboard = None,
             Ok(Key::Interrupt) => self.interrupted = controlling.then_some(Reach::Job),
-            Ok(_) if !controlling || !self.would_stop() => self.curtain.lift(),
+            Ok(_) if !controlling || !self.would_stop() => self.redraw.release(),
             Ok(Key::Suspend) if self.edits_lines() => self.suspend(Named::SIGTSTP, Reach::Job).await,
             Ok(key) => drop(self.suspend_at.get_or_insert((Instant::now() + LEAVING_THE_SCREEN, key))),
         }
@@ -200,20 +206,20 @@ impl<'a> Job<'a> {
         modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ISIG))
     }
 
-    /// Whether SIGTSTP from its terminal should have stopped the command. The kernel drops it, because
-    /// the main process has no parent in its session. A shell inside ignores it, and stops its own jobs.
+    /// Whether Ctrl-Z should have stopped the command. The kernel drops that SIGTSTP, because the main process has
+    /// no parent in its session, so vigil stops it instead. A command that is a shell stops its own jobs.
     fn would_stop(&self) -> bool {
         let group = self.console().and_then(|console| console.lock().foreground_group());
         self.main.as_ref().is_some_and(|main| group == Some(main.pid) && !main.ignores(libc::SIGTSTP))
     }
 
-    /// To a program in raw mode Ctrl-Z may mean anything, so it has to show that it meant to stop.
+    /// In raw mode Ctrl-Z is an ordinary key. The job is suspended only if the program then left its screen or raw mode.
     async fn suspend_if_it_tried(&mut self, key: Key) {
         self.suspend_at = None;
-        if (key == Key::Suspend || self.edits_lines() || self.curtain.is_down()) && self.would_stop() {
+        if (key == Key::Suspend || self.edits_lines() || self.redraw.is_holding()) && self.would_stop() {
             self.suspend(Named::SIGTSTP, Reach::Job).await;
         }
-        self.curtain.lift();
+        self.redraw.release();
     }
 
     /// Pauses the run and stops this process, and undoes both after `fg` or `bg`.
@@ -227,22 +233,22 @@ impl<'a> Job<'a> {
         self.use_terminal(false);
         caller::submit_to(signal, reach);
         self.use_terminal(true);
-        self.curtain.lift();
+        self.redraw.release();
         if paused {
             let _ = self.client.resume(&id).await;
         }
-        // A program that stopped itself waits for this, and others redraw on it.
+        // A program that stopped itself needs SIGCONT to go on, and a full-screen one redraws when it gets it.
         signal_group(libc::SIGCONT);
     }
 }
 
-async fn from_kernel(main: Option<&MainProcess>) -> Option<Ended> {
+async fn from_kernel(main: Option<&MainProcess>) -> Option<CommandExit> {
     main?.ended().await;
-    main?.exit().map(Ended::of)
+    main?.exit().map(CommandExit::of)
 }
 
 /// The command's end, once it has ended and no daemon is there to record it.
-async fn unattended(client: &Client, main: Option<&MainProcess>) -> Ended {
+async fn unattended(client: &Client, main: Option<&MainProcess>) -> CommandExit {
     let Some(ended) = from_kernel(main).await else {
         return pending().await;
     };

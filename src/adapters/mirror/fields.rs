@@ -1,4 +1,4 @@
-//! A JSON object of someone else's, read one field at a time.
+//! A JSON object from an agent, read one field at a time.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// A field that is missing, of another type, nested too deeply or half a surrogate pair spoils no other field,
-/// and a large one that nobody asks for is never copied.
+/// Each field is parsed only when it is asked for. So an unreadable one (of another type, nested too deeply, or with
+/// half a surrogate pair) spoils no other, and a large one that is not needed is never copied.
 #[derive(Debug, Default, Deserialize)]
 pub struct Fields<'a>(#[serde(borrow)] HashMap<String, &'a RawValue>);
 

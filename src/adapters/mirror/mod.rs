@@ -1,10 +1,10 @@
-//! Mirrors what an agent says of its own work as items. `hook` and `acp` each read one dialect into [`Step`]s.
+//! The [`Step`]s that every agent's dialect is read into.
 
 mod fields;
-mod ledger;
+mod recorder;
 
 pub use fields::Fields;
-pub use ledger::record;
+pub use recorder::record;
 use serde_json::Value;
 
 use crate::api::ItemState;
@@ -22,21 +22,21 @@ pub enum Step {
     /// A prompt was sent. Whatever the last one left open is over.
     TurnBegan { id: Option<String>, prompt: String },
     /// The prompt was answered, or given up.
-    TurnEnded { id: Option<String>, end: End },
+    TurnEnded { id: Option<String>, end: ItemEnd },
     /// A tool call was announced.
     ToolOpened { call: Call, pending: bool },
     /// A pending tool call began.
     ToolBegan(Call),
-    /// A tool call ended. `verdict` is what that proves of an approval still pending inside it.
-    ToolEnded { call: Call, end: End, verdict: Option<ItemState> },
+    /// A tool call ended. `verdict` is the answer that this implies for an approval still open inside it.
+    ToolEnded { call: Call, end: ItemEnd, verdict: Option<ItemState> },
     /// The agent asked its user for permission.
     Asked { id: Option<String>, call: Call, data: Value },
     /// The user answered.
-    Answered { id: String, end: End },
+    Answered { id: String, end: ItemEnd },
     /// An in-process subagent began. `background` is set when it is known to outlive its turn.
     SubagentBegan { id: String, title: String, background: bool },
     /// It finished.
-    SubagentEnded { id: String, end: End },
+    SubagentEnded { id: String, end: ItemEnd },
     /// Of the background subagents, only these still work.
     StillWorking(Vec<String>),
     /// The conversation is over.
@@ -57,18 +57,18 @@ pub struct Call {
 
 /// How an item closes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct End {
+pub struct ItemEnd {
     pub state: ItemState,
     pub result: Value,
 }
 
-impl From<ItemState> for End {
+impl From<ItemState> for ItemEnd {
     fn from(state: ItemState) -> Self {
         Self { state, result: Value::Null }
     }
 }
 
-impl End {
+impl ItemEnd {
     /// An end whose result is `{name: value}`, or nothing if the agent gave no value.
     pub fn with(state: ItemState, name: &str, value: Value) -> Self {
         let result = if value.is_null() { value } else { serde_json::json!({ name: brief(value) }) };

@@ -10,10 +10,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::termios::{OutputModes, isatty, tcgetattr};
 
-use super::curtain::Curtain;
+use super::redraw::RedrawHold;
+use crate::linux::caller::write_all;
 
 const CHUNK: usize = 64 << 10;
-/// More than a pseudo-terminal holds. Unlike a pipe, it cannot say how much it has.
+/// The most that is read from a terminal at the finish. Unlike a pipe, a terminal cannot say how much it holds.
 const TERMINAL_HOLDS: u64 = 128 << 10;
 
 /// Sees each chunk before it is passed on.
@@ -21,7 +22,7 @@ pub type Observer = Box<dyn FnMut(&[u8]) + Send>;
 
 /// Why a relay ended.
 #[derive(Debug)]
-pub enum End {
+pub enum RelayEnd {
     /// All that was written has been passed on.
     Drained,
     /// Nobody reads the sink any more.
@@ -29,7 +30,7 @@ pub enum End {
     Failed(io::Error),
 }
 
-impl From<Errno> for End {
+impl From<Errno> for RelayEnd {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::PIPE | Errno::CONNRESET => Self::ReaderGone,
@@ -44,21 +45,21 @@ pub struct Relay {
     /// The pipe to the run's log.
     pub copy: Option<OwnedFd>,
     pub observers: Vec<Observer>,
-    pub curtain: Option<Curtain>,
+    pub redraw: Option<RedrawHold>,
 }
 
 impl Relay {
     pub fn new(source: OwnedFd, sink: BorrowedFd<'_>) -> io::Result<Self> {
-        Ok(Self { source, sink: sink.try_clone_to_owned()?, copy: None, observers: Vec::new(), curtain: None })
+        Ok(Self { source, sink: sink.try_clone_to_owned()?, copy: None, observers: Vec::new(), redraw: None })
     }
 
     /// Relays until the source ends. Once `finish` closes it passes on only what is waiting, since a
     /// leftover may hold the source open, and write to it, for ever.
-    pub fn run(&mut self, finish: &PipeReader) -> End {
-        self.pump(finish).err().unwrap_or(End::Drained)
+    pub fn run(&mut self, finish: &PipeReader) -> RelayEnd {
+        self.pump(finish).err().unwrap_or(RelayEnd::Drained)
     }
 
-    fn pump(&mut self, finish: &PipeReader) -> Result<(), End> {
+    fn pump(&mut self, finish: &PipeReader) -> Result<(), RelayEnd> {
         let between_terminals = isatty(&self.source) && isatty(&self.sink);
         let mut buffer = vec![0; CHUNK];
         let mut owed = None;
@@ -73,7 +74,7 @@ impl Relay {
                 Ok(0) | Err(Errno::AGAIN) => break,
                 result => result?,
             };
-            // A terminal writes CR and LF together, but a read can part them.
+            // A terminal writes CR and LF together, but a read can end between them.
             if between_terminals && buffer[length - 1] == b'\r' {
                 length += rustix::io::read(&self.source, &mut buffer[length..=length]).unwrap_or(0);
             }
@@ -84,7 +85,7 @@ impl Relay {
     }
 
     /// Sleeps until there is something to read. True when it is time to finish.
-    fn wait(&self, finish: &PipeReader) -> Result<bool, End> {
+    fn wait(&self, finish: &PipeReader) -> Result<bool, RelayEnd> {
         let mut fds = [
             PollFd::new(&self.source, PollFlags::IN),
             PollFd::new(finish, PollFlags::IN),
@@ -93,51 +94,38 @@ impl Relay {
         retry_on_intr(|| poll(&mut fds, None))?;
         match fds[2].revents().is_empty() {
             true => Ok(!fds[1].revents().is_empty()),
-            false => Err(End::ReaderGone),
+            false => Err(RelayEnd::ReaderGone),
         }
     }
 
-    fn pass_on(&mut self, bytes: &[u8], between_terminals: bool) -> Result<(), End> {
+    fn pass_on(&mut self, bytes: &[u8], between_terminals: bool) -> Result<(), RelayEnd> {
         for observer in &mut self.observers {
             observer(bytes);
         }
-        // The pipe breaks only if the keeper and the daemon die together, which must not cost the caller a byte.
-        self.copy.take_if(|copy| write_all(copy.as_fd(), bytes).is_err());
-        let Some(curtain) = &self.curtain else {
+        // The log's pipe breaks only if the keeper and the daemon die together. The caller still gets every byte.
+        self.copy.take_if(|copy| write_all(copy, bytes).is_err());
+        let Some(redraw) = &self.redraw else {
             return self.show(bytes, between_terminals);
         };
-        let (now, later) = bytes.split_at(curtain.shown_of(bytes));
+        let (now, later) = bytes.split_at(redraw.shown_of(bytes));
         self.show(now, between_terminals)?;
         if !later.is_empty() {
-            curtain.wait();
+            redraw.wait();
             self.show(later, between_terminals)?;
         }
         Ok(())
     }
 
-    fn show(&self, bytes: &[u8], between_terminals: bool) -> Result<(), End> {
+    fn show(&self, bytes: &[u8], between_terminals: bool) -> Result<(), RelayEnd> {
         let written = match between_terminals && adds_carriage_returns(self.sink.as_fd()) {
-            true => write_all(self.sink.as_fd(), &without_carriage_returns(bytes)),
-            false => write_all(self.sink.as_fd(), bytes),
+            true => write_all(&self.sink, &without_carriage_returns(bytes)),
+            false => write_all(&self.sink, bytes),
         };
         match written {
-            Err(Errno::IO) if between_terminals => Err(End::ReaderGone),
+            Err(Errno::IO) if between_terminals => Err(RelayEnd::ReaderGone),
             written => Ok(written?),
         }
     }
-}
-
-/// Also to a descriptor that its owner made non-blocking.
-fn write_all(sink: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        match rustix::io::write(sink, bytes) {
-            Ok(length) => bytes = &bytes[length..],
-            Err(Errno::AGAIN) => drop(retry_on_intr(|| poll(&mut [PollFd::new(&sink, PollFlags::OUT)], None))?),
-            Err(Errno::INTR) => {}
-            Err(errno) => return Err(errno),
-        }
-    }
-    Ok(())
 }
 
 /// Whether a read would return at once.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::job::Ended;
+use super::attach::{self, SessionEnd};
+use super::job::CommandExit;
 use crate::api::{Code, Exit, InputQuery, LogRecord, LogsQuery, Result, RunId, Signal, State, Stream, Taken};
-use crate::cli::attach::{self, Left};
 use crate::client::Client;
 use crate::linux::terminal;
 
-/// How long a screen that leftovers keep alive is shown after the main process has ended.
+/// With `--leftovers keep` the terminal outlives the main process. Its last output gets this long to be shown.
 const LAST_LOOK: Duration = Duration::from_millis(200);
 
 /// Whether the run's screen can take over the caller's terminal. Otherwise its bytes are relayed from the log.
@@ -20,25 +20,29 @@ pub fn can_attach() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && terminal::is_foreground(io::stdin())
 }
 
-/// Shows the run's terminal until `ending`.
-pub async fn attached(client: &Client, run: RunId, ending: impl Future<Output = Result<Ended>>) -> Result<Ended> {
+/// Shows the run's terminal until the command exits.
+pub async fn attached(
+    client: &Client,
+    run: RunId,
+    exit: impl Future<Output = Result<CommandExit>>,
+) -> Result<CommandExit> {
     let mut shown = Box::pin(async {
         loop {
             match attach::session(client, run, attach::Options::default()).await? {
-                // Leaving would stop the run, which nobody means by the detach key.
-                Left::Detached => {}
-                Left::Ended => return Ok(()),
-                Left::TooLate => return print_log(client, run, std::future::ready(())).await,
+                // A foreground run stops when this process exits, so the detach key only attaches again.
+                SessionEnd::Detached => {}
+                SessionEnd::Ended => return Ok(()),
+                SessionEnd::TooLate => return print_log(client, run, std::future::ready(())).await,
             }
         }
     });
-    let mut ending = pin!(ending);
+    let mut exit = pin!(exit);
     tokio::select! {
         shown = &mut shown => {
             shown?;
-            ending.await
+            exit.await
         }
-        ended = &mut ending => {
+        ended = &mut exit => {
             let over = client.inspect(&run.to_string()).await.is_ok_and(|run| run.state != State::Lingering);
             let patience = if over { Duration::MAX } else { LAST_LOOK };
             tokio::time::timeout(patience, shown).await.unwrap_or(Ok(())).and(ended)
@@ -46,12 +50,16 @@ pub async fn attached(client: &Client, run: RunId, ending: impl Future<Output = 
     }
 }
 
-/// Types stdin on the run's terminal and prints what that shows, until `ending`.
-pub async fn relayed(client: &Client, run: RunId, ending: impl Future<Output = Result<Ended>>) -> Result<Ended> {
+/// Types stdin on the run's terminal and prints what that shows, until the command exits.
+pub async fn relayed(
+    client: &Client,
+    run: RunId,
+    exit: impl Future<Output = Result<CommandExit>>,
+) -> Result<CommandExit> {
     tokio::spawn(type_input(client.clone(), run.to_string()));
     let mut ended = None;
-    print_log(client, run, async { ended = Some(ending.await) }).await?;
-    ended.unwrap_or(Ok(Ended::of(Exit::Signal(Signal(libc::SIGPIPE)))))
+    print_log(client, run, async { ended = Some(exit.await) }).await?;
+    ended.unwrap_or(Ok(CommandExit::of(Exit::Signal(Signal(libc::SIGPIPE)))))
 }
 
 /// Follows the log until `done`, then prints the rest. It returns sooner only if its reader has left.
@@ -92,7 +100,7 @@ async fn print_log(client: &Client, run: RunId, done: impl Future<Output = ()>) 
 async fn type_input(client: Client, run: String) -> Result<()> {
     let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 64 << 10]);
     while let Ok(length) = stdin.read(&mut buffer).await {
-        // With an offset, a write that the daemon's death cut short is sent again. Others write too, so it is asked for.
+        // An offset makes the write safe to repeat after the daemon's death. It is read anew, since others write too.
         let offset = Some(client.inspect(&run).await?.input_bytes);
         let query = InputQuery { offset, close: length == 0, ..InputQuery::default() };
         client.input(&run, &query, buffer[..length].to_vec()).await?;

@@ -1,32 +1,32 @@
-//! Staying attached: when a connection ends while the run lives, another is made.
+//! Joining this terminal to a run's. When a connection ends while the run lives, another is made.
+
+mod key;
+pub mod viewer;
 
 use std::pin::pin;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::console::{self, Action, Display, Keyboard};
-use super::key::DetachKey;
+pub use self::key::DetachKey;
+use self::viewer::{UserAction, UserInput, UserScreen};
 use crate::api::{AttachQuery, Code, Result, RunId};
-use crate::client::{Backoff, Client};
+use crate::backoff::Backoff;
+use crate::client::Client;
 use crate::screen::attach::Message;
 
 /// Keys are left unread while this much waits for a program that does not read its input.
 const UNSENT_MAX: usize = 1 << 20;
 
-/// How to attach.
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Only watch: pass on neither keys nor this terminal's size. Ctrl-C detaches too
-    #[arg(short, long)]
+    /// Neither keys nor this terminal's size are passed on.
     pub read_only: bool,
-    /// The key that detaches and leaves the run going
-    #[arg(long, value_name = "KEY", env = "VIGIL_DETACH_KEY", default_value_t)]
     pub detach_key: DetachKey,
 }
 
 /// Why a session is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Left {
+pub enum SessionEnd {
     Detached,
     /// The run ended while it was shown.
     Ended,
@@ -36,30 +36,30 @@ pub enum Left {
 
 struct Session {
     options: Options,
-    display: Display,
-    keyboard: Keyboard,
+    screen: UserScreen,
+    input: UserInput,
     /// Frames that are not sent yet.
     unsent: Vec<u8>,
 }
 
 /// Joins this process's terminal to a run's. However it ends, by being dropped too, the terminal is left as it was found.
-pub async fn session(client: &Client, run: RunId, options: Options) -> Result<Left> {
-    let mut session = Session { options, display: Display::default(), keyboard: Keyboard::open()?, unsent: Vec::new() };
+pub async fn session(client: &Client, run: RunId, options: Options) -> Result<SessionEnd> {
+    let mut session = Session { options, screen: UserScreen::default(), input: UserInput::open()?, unsent: Vec::new() };
     let mut backoff = Backoff::default();
     loop {
-        let size = console::size().filter(|_| !options.read_only);
+        let size = viewer::size().filter(|_| !options.read_only);
         let (rows, cols) = size.map(|size| (size.rows, size.cols)).unzip();
         let query = AttachQuery { rows, cols, read_only: options.read_only };
         let connection = match session.meanwhile(client.attach(run, query)).await {
-            None => return Ok(Left::Detached),
+            None => return Ok(SessionEnd::Detached),
             Some(Err(error)) if [Code::NotRunning, Code::NotFound].contains(&error.code) => {
-                return Ok(if session.display.is_used() { Left::Ended } else { Left::TooLate });
+                return Ok(if session.screen.is_used() { SessionEnd::Ended } else { SessionEnd::TooLate });
             }
             Some(connection) => connection?,
         };
-        session.handle(Action::Resized);
+        session.handle(UserAction::Resized);
         if !session.relay(connection, &mut backoff).await? || session.meanwhile(backoff.pause()).await.is_none() {
-            return Ok(Left::Detached);
+            return Ok(SessionEnd::Detached);
         }
     }
 }
@@ -71,7 +71,7 @@ impl Session {
         loop {
             tokio::select! {
                 done = &mut work => return Some(done),
-                action = self.keyboard.next(), if self.unsent.len() < UNSENT_MAX => self.handle(action).then_some(())?,
+                action = self.input.next(), if self.unsent.len() < UNSENT_MAX => self.handle(action).then_some(())?,
             }
         }
     }
@@ -84,32 +84,32 @@ impl Session {
             tokio::select! {
                 read = from_run.read(&mut shown) => {
                     let Ok(read @ 1..) = read else { break };
-                    self.display.show(&shown[..read])?;
-                    *backoff = Backoff::default();
+                    self.screen.show(&shown[..read])?;
+                    backoff.reset();
                 }
                 // After a failed write there may still be output to read.
                 sent = to_run.write(&self.unsent), if !self.unsent.is_empty() => {
                     self.unsent.drain(..sent.unwrap_or(self.unsent.len()));
                 }
-                action = self.keyboard.next(), if self.unsent.len() < UNSENT_MAX => if !self.handle(action) {
+                action = self.input.next(), if self.unsent.len() < UNSENT_MAX => if !self.handle(action) {
                     // What was typed before the key still goes, if it can go at once.
                     let _ = futures_util::FutureExt::now_or_never(to_run.write_all(&self.unsent));
                     return Ok(false);
                 },
             }
         }
-        // It may begin in the middle of a frame.
+        // What is left may begin in the middle of a frame, which a new connection could not parse.
         self.unsent.clear();
         Ok(true)
     }
 
-    /// Queues what the run is to hear of an action. False means that the user detached.
-    fn handle(&mut self, action: Action) -> bool {
+    /// Queues the frame that tells the run of an action. False means that the user detached.
+    fn handle(&mut self, action: UserAction) -> bool {
         let Options { read_only, detach_key } = self.options;
         let (message, stays) = match action {
-            Action::HungUp => (None, false),
-            Action::Resized => (console::size().map(Message::Resize), true),
-            Action::Typed(mut keys) => {
+            UserAction::HungUp => (None, false),
+            UserAction::Resized => (viewer::size().map(Message::Resize), true),
+            UserAction::Typed(mut keys) => {
                 let detach = detach_key.find(&keys).or_else(|| DetachKey::INTERRUPT.find(&keys).filter(|_| read_only));
                 keys.truncate(detach.unwrap_or(keys.len()));
                 (Some(Message::Input(keys)), detach.is_none())

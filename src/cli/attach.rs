@@ -1,14 +1,9 @@
 //! `vigil attach`.
 
-pub(super) mod console;
-mod key;
-mod session;
-
-use tokio::signal::unix::{SignalKind, signal};
-
-pub use self::session::{Left, Options, session};
 use super::{Context, Outcome, output};
-use crate::api::{Code, Result};
+use crate::api::Code;
+use crate::foreground::attach::viewer::told_to_end;
+use crate::foreground::attach::{self, DetachKey, SessionEnd};
 
 /// Join a run's terminal
 ///
@@ -25,36 +20,38 @@ pub struct Args {
     options: Options,
 }
 
+/// How to attach.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Options {
+    /// Only watch: pass on neither keys nor this terminal's size. Ctrl-C detaches too
+    #[arg(short, long)]
+    pub read_only: bool,
+    /// The key that detaches and leaves the run going
+    #[arg(long, value_name = "KEY", env = "VIGIL_DETACH_KEY", default_value_t)]
+    detach_key: DetachKey,
+}
+
+impl From<Options> for attach::Options {
+    fn from(Options { read_only, detach_key }: Options) -> Self {
+        Self { read_only, detach_key }
+    }
+}
+
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let client = cx.client()?;
     let run = client.inspect(&args.reference).await?;
     let told_to_end = told_to_end()?;
     let left = tokio::select! {
-        left = session(&client, run.id, args.options) => left?,
-        () = told_to_end => Left::Detached,
+        left = attach::session(&client, run.id, args.options.into()) => left?,
+        () = told_to_end => SessionEnd::Detached,
     };
     let name = &run.name;
-    if left == Left::TooLate {
+    if left == SessionEnd::TooLate {
         return Err(Code::NotRunning.error(format!("{name} has ended; `vigil capture {name}` prints its last screen")));
     }
     if cx.json {
         return cx.print(&client.inspect(&run.id.to_string()).await?, String::new);
     }
-    output::note(if left == Left::Ended { format!("{name} has ended") } else { format!("detached from {name}") });
+    output::note(if left == SessionEnd::Ended { format!("{name} has ended") } else { format!("detached from {name}") });
     Ok(super::status::SUCCESS)
-}
-
-/// Catches the signals that would end this process with its terminal still raw, and waits for one.
-pub(super) fn told_to_end() -> Result<impl Future<Output = ()>> {
-    let catch = |kind| signal(kind).map_err(console::failed);
-    let (mut term, mut hangup) = (catch(SignalKind::terminate())?, catch(SignalKind::hangup())?);
-    let (mut interrupt, mut quit) = (catch(SignalKind::interrupt())?, catch(SignalKind::quit())?);
-    Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = hangup.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = quit.recv() => {}
-        }
-    })
 }

@@ -41,7 +41,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// From now on signals wait to be read. Threads that exist already would still take them.
+    /// Blocks signals so that they can be read. Call it before starting any thread, which would still receive them.
     pub fn catch() -> io::Result<Self> {
         let queue = caller::catch_signals()?;
         Ok(Self { ready: reactor::register(&queue, Interest::READABLE)?, queue })

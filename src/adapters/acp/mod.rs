@@ -1,7 +1,7 @@
 //! Mirrors the Agent Client Protocol traffic that `vigil run --acp` relays.
 //!
-//! The relay only hands over copies. Whatever happens here, be it a dead daemon or a line that is no JSON, costs
-//! items and never a byte.
+//! This sees only copies of the traffic. A dead daemon or a line that is not JSON can lose items, but never
+//! changes or delays what the editor and the agent send each other.
 
 mod messages;
 
@@ -13,8 +13,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use self::messages::{Conversation, Side};
 use super::mirror::{self, Step};
 use crate::api::{Code, RunId};
-use crate::client::{Backoff, Client};
+use crate::backoff::Backoff;
+use crate::client::Client;
 
+/// The label of a run that is mirrored this way. Its hooks see the label, and record nothing a second time.
+pub const LABEL: &str = "vigil.acp";
 /// The longest line that is mirrored.
 const LINE_BYTES: usize = 8 << 20;
 /// The most memory in lines that wait for the daemon.
@@ -26,14 +29,15 @@ const SETTLE: Duration = Duration::from_secs(2);
 
 enum Entry {
     Line(Side, Vec<u8>, OwnedSemaphorePermit),
+    /// Dropped once all entries before it are recorded.
     Mark(oneshot::Sender<()>),
 }
 
 /// The task that records one run's traffic.
 #[derive(Clone)]
-pub struct Mirror(mpsc::UnboundedSender<Entry>);
+pub struct AcpMirror(mpsc::UnboundedSender<Entry>);
 
-impl Mirror {
+impl AcpMirror {
     /// Starts the task. The taps are for the bytes that go to the agent, and those that come from it.
     pub fn start(client: Client, run: RunId) -> (Self, Tap, Tap) {
         let (queue, entries) = mpsc::unbounded_channel();
@@ -92,7 +96,7 @@ async fn follow(client: Client, run: RunId, mut entries: mpsc::UnboundedReceiver
     }
 }
 
-/// Outlasts a daemon's restart. Any other refusal is final, and stderr is the agent's, so it passes in silence.
+/// Tries again while the daemon is away. Any other failure drops the step silently, since stderr is the agent's.
 async fn record(client: &Client, run: &RunId, session: &str, step: &Step) {
     let mut backoff = Backoff::between(Duration::from_millis(20), Duration::from_secs(5));
     while mirror::record(client, run, Some(session), step)

@@ -1,4 +1,4 @@
-//! Exit statuses.
+//! vigil's exit statuses, which follow a shell's.
 
 use crate::api::{Cause, Run, State};
 

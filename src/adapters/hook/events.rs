@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::adapters::mirror::{Call, Fields, ItemEnd, Step, brief};
 use crate::api::ItemState::{Allowed, Cancelled, Completed, Denied, Failed, Interrupted};
-use crate::cli::mirror::{Call, End, Fields, Step, brief};
 
 /// A coding agent that has hooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -37,7 +37,7 @@ const CLAUDE: &[Event] = &[
     ("PostToolBatch", |hook| {
         hook.objects("tool_calls").iter().filter(|call| call.has("tool_use_id")).map(refused).collect()
     }),
-    ("StopFailure", |hook| end_turn(hook, End::with(Failed, "error", hook.value("error")))),
+    ("StopFailure", |hook| end_turn(hook, ItemEnd::with(Failed, "error", hook.value("error")))),
 ];
 
 const GEMINI: &[Event] = &[
@@ -45,7 +45,7 @@ const GEMINI: &[Event] = &[
     ("BeforeTool", before_tool),
     ("Notification", notification),
     ("AfterTool", after_tool),
-    ("AfterAgent", |hook| end_turn(hook, End::with(Completed, "message", hook.value("prompt_response")))),
+    ("AfterAgent", |hook| end_turn(hook, ItemEnd::with(Completed, "message", hook.value("prompt_response")))),
 ];
 
 impl Agent {
@@ -79,12 +79,12 @@ fn prompt(hook: &Fields) -> Vec<Step> {
     on_main_thread(hook, Step::TurnBegan { id: turn_id(hook), prompt: hook.text("prompt").unwrap_or_default() })
 }
 
-fn end_turn(hook: &Fields, end: End) -> Vec<Step> {
+fn end_turn(hook: &Fields, end: ItemEnd) -> Vec<Step> {
     on_main_thread(hook, Step::TurnEnded { id: turn_id(hook), end })
 }
 
-fn last_message(hook: &Fields) -> End {
-    End::with(Completed, "message", hook.value("last_assistant_message"))
+fn last_message(hook: &Fields) -> ItemEnd {
+    ItemEnd::with(Completed, "message", hook.value("last_assistant_message"))
 }
 
 fn stop(hook: &Fields) -> Vec<Step> {
@@ -110,14 +110,14 @@ fn before_tool(hook: &Fields) -> Vec<Step> {
 }
 
 /// The call ran, so whoever was asked allowed it.
-fn ran(hook: &Fields, end: End) -> Step {
+fn ran(hook: &Fields, end: ItemEnd) -> Step {
     Step::ToolEnded { call: call(hook), end, verdict: Some(Allowed) }
 }
 
 fn refused(hook: &Fields) -> Step {
     Step::ToolEnded {
         call: call(hook),
-        end: End::with(Cancelled, "reason", hook.value("reason")),
+        end: ItemEnd::with(Cancelled, "reason", hook.value("reason")),
         verdict: Some(Denied),
     }
 }
@@ -125,7 +125,7 @@ fn refused(hook: &Fields) -> Step {
 fn after_tool(hook: &Fields) -> Vec<Step> {
     let response = hook.object("tool_response");
     let error = response.value("error");
-    let end = if error.is_null() { Completed.into() } else { End::with(Failed, "error", error) };
+    let end = if error.is_null() { Completed.into() } else { ItemEnd::with(Failed, "error", error) };
     let launched = response.text("agentId").filter(|_| response.is("status", "async_launched")).map(|id| {
         let title = hook.object("tool_input").text("subagent_type").unwrap_or_default();
         Step::SubagentBegan { id, title, background: true }
@@ -135,7 +135,7 @@ fn after_tool(hook: &Fields) -> Vec<Step> {
 
 fn tool_failure(hook: &Fields) -> Vec<Step> {
     let state = if hook.get("is_interrupt") == Some(true) { Interrupted } else { Failed };
-    vec![ran(hook, End::with(state, "error", hook.value("error")))]
+    vec![ran(hook, ItemEnd::with(state, "error", hook.value("error")))]
 }
 
 fn subagent_start(hook: &Fields) -> Vec<Step> {
