@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::check_limits;
 use super::document::Document;
+use crate::api::limits::REQUEST_BYTES;
 use crate::api::{
     Apply, Code, ENTRY_LABEL, Error, Launch, Leftovers, Limits, MANIFEST_AGENTS, Restart, Result, Size, Span, Text,
 };
@@ -34,7 +35,7 @@ struct Entry {
     replicas: Option<u32>,
     cwd: Option<PathBuf>,
     env: BTreeMap<String, Word>,
-    pass_env: Vec<String>,
+    pass_env: BTreeSet<String>,
     labels: BTreeMap<String, Word>,
     interactive: Option<bool>,
     tty: Option<bool>,
@@ -93,7 +94,7 @@ pub fn load(path: &Path, remote: bool) -> Result<Apply> {
 
 fn read(document: &Document, identity: String, dir: Option<&Path>) -> Result<Apply> {
     let manifest: Manifest = document.parse()?;
-    let (mut agents, mut names) = (Vec::new(), BTreeSet::new());
+    let (mut agents, mut names, mut bytes) = (Vec::new(), BTreeSet::new(), 0_usize);
     // With --prune, a file that was emptied by accident would end every agent.
     let empty =
         || document.refuse(&["agents"], "there are none; add an [agents.NAME], or a bare [agents] to mean none");
@@ -108,7 +109,18 @@ fn read(document: &Document, identity: String, dir: Option<&Path>) -> Result<App
             let why = "it must be at least 1; to end them all, delete the entry and apply with --prune";
             return Err(agent.refuse("replicas", own.replicas.is_some(), why));
         }
-        for launch in replicate(agent.launch()?, name, replicas) {
+        // Replicas and defaults multiply a small file, so the request is measured before the copies are made.
+        let launch = agent.launch()?;
+        let each = serde_json::to_vec(&launch).map_or(0, |json| json.len());
+        bytes = bytes.saturating_add(each.saturating_mul(replicas.unwrap_or(1) as usize));
+        if bytes > REQUEST_BYTES {
+            let why = format!(
+                "with their replicas and defaults, the agents pass the limit of {}M; split the manifest, or keep large values in files",
+                REQUEST_BYTES >> 20
+            );
+            return Err(Error { code: Code::TooLarge, ..document.refuse(&["agents", name], why) });
+        }
+        for launch in replicate(launch, name, replicas) {
             let full = launch.name.clone().unwrap_or_default();
             check_name(&full).map_err(|why| document.refuse(&["agents", name], why))?;
             if let Some(taken) = names.replace(full) {

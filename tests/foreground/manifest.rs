@@ -196,3 +196,24 @@ fn bad_settings_start_no_daemon_and_say_where_they_are() {
     let v = Vigil::new().with_env("VIGIL_DURABILITY", "fast");
     assert!(v.cli(&["daemon", "start"]).exits(1).err().contains("use power or process"));
 }
+
+#[test]
+fn a_small_manifest_that_multiplies_past_the_request_limit_is_refused_in_bounded_memory() {
+    let vigil = Vigil::new();
+    let large = "x".repeat(900_000);
+    let entries: String = (0..2000).map(|number| format!("[agents.a{number}]\n")).collect();
+    let variables: String = (0..10_000).map(|number| format!("env.V{number} = 1\n")).collect();
+    for manifest in [
+        format!("[agents.a]\ncommand = 'true'\nreplicas = 2000\nenv.A = '{large}'"),
+        format!("[agents.a]\ncommand = 'true'\nreplicas = 2000\nlabels.a = '{large}'"),
+        format!("[agents.a]\ncommand = 'true'\nreplicas = 2000\n{variables}"),
+        format!("[agents.a]\ncommand = '{large}'\nreplicas = 2000"),
+        format!("[defaults]\ncommand = '{large}'\n{entries}"),
+        format!("[agents.a]\ncommand = '{large}{large}'"),
+    ] {
+        std::fs::write(vigil.path("large.toml"), manifest).unwrap();
+        vigil.shell("ulimit -d 200000; vigil --json apply large.toml").finish().refused("too_large");
+    }
+    vigil.refused(&["apply", "/dev/zero"], "too_large");
+    assert!(!vigil.home.exists());
+}
