@@ -95,7 +95,7 @@ impl Receipts {
         let Some(run) = self.run else { return Ok(()) };
         for (stream, sent) in [Stream::Stdout, Stream::Stderr].into_iter().zip(&mut self.sent) {
             if let Some(offset) = logs.offset(stream).filter(|offset| offset > sent) {
-                client.taken(&run.to_string(), &Taken { stream, offset }).await?;
+                client.waiting_for_room(true).taken(&run.to_string(), &Taken { stream, offset }).await?;
                 *sent = offset;
             }
         }

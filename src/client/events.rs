@@ -43,6 +43,7 @@ impl Events {
             }
             let Some(answer) = &mut self.answer else {
                 self.answer = Some(self.open().await?);
+                self.client = self.client.waiting_for_room(true);
                 continue;
             };
             match next_chunk(answer.body_mut()).await {

@@ -95,12 +95,12 @@ fn refusal(head: &Parts, body: &[u8]) -> Failure {
 impl Client {
     /// Sends `request`, and returns once a successful answer begins. Resuming a broken body is the caller's part.
     pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response> {
-        persist(request.retry, || self.try_once(request)).await
+        self.persist(request.retry, || self.try_once(request)).await
     }
 
     /// Sends `request`, and reads the whole answer.
     pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<http::Response<Bytes>> {
-        persist(request.retry, || async {
+        self.persist(request.retry, || async {
             let (head, body) = self.try_once(request).await?.into_parts();
             Ok(http::Response::from_parts(head, body.collect().await?.to_bytes()))
         })
@@ -153,15 +153,18 @@ impl Client {
         match &self.destination {
             Destination::Remote(host) if request.descriptors.is_empty() => match self.take_kept() {
                 Some(sender) => Ok(sender),
-                None => speak(host.reach(approach, self.autostart, request.retry).await?).await,
+                None => {
+                    let (answers, requests) = host.reach(approach, self.autostart, request.retry).await?;
+                    speak(answers, requests).await
+                }
             },
             _ => {
-                let stream = self.dial(approach).await?;
+                let (answers, stream) = self.dial(approach).await?.into_split();
                 let descriptors = request.descriptors.iter().map(|fd| fd.try_clone_to_owned());
                 let descriptors = descriptors
                     .collect::<Result<_, _>>()
                     .map_err(|error| Code::Internal.error(format!("cannot duplicate a descriptor: {error}")))?;
-                speak(Passing { stream, descriptors }).await
+                speak(answers, Passing { stream, descriptors }).await
             }
         }
     }
@@ -172,20 +175,32 @@ impl Client {
         let idle = kept.iter().position(Sender::is_ready)?;
         Some(kept.swap_remove(idle))
     }
-}
 
-async fn persist<T, F: Future<Output = Result<T, Failure>>>(retry: Retry, attempt: impl Fn() -> F) -> Result<T> {
-    let (mut backoff, mut tries) = (Backoff::default(), 1);
-    loop {
-        match (attempt().await, retry) {
-            (Ok(answer), _) => return Ok(answer),
-            (Err(Failure::Final(error)), _) => return Err(error),
-            (Err(Failure::Broken(why)), Retry::Never) => {
-                return Err(broken(&why, "; the request may have been carried out, so check before you repeat it"));
+    async fn persist<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        retry: Retry,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let (mut backoff, mut tries) = (Backoff::default(), 1);
+        loop {
+            match (attempt().await, retry) {
+                (Ok(answer), _) => return Ok(answer),
+                (Err(Failure::Final(error)), _) if error.code == Code::AtCapacity => {
+                    // An earlier try may have been carried out, so this refusal is not the request's answer.
+                    let resuming = tries > 1 && (retry != Retry::Safe || tries < TRIES);
+                    if !resuming && !self.waits_for_room {
+                        return Err(error);
+                    }
+                    backoff.pause().await;
+                }
+                (Err(Failure::Final(error)), _) => return Err(error),
+                (Err(Failure::Broken(why)), Retry::Never) => {
+                    return Err(broken(&why, "; the request may have been carried out, so check before you repeat it"));
+                }
+                (Err(Failure::Broken(why)), Retry::Safe) if tries >= TRIES => return Err(broken(&why, "")),
+                (Err(Failure::Broken(_)), _) => backoff.pause().await,
             }
-            (Err(Failure::Broken(why)), Retry::Safe) if tries == TRIES => return Err(broken(&why, "")),
-            (Err(Failure::Broken(_)), _) => backoff.pause().await,
+            tries = tries.saturating_add(1);
         }
-        tries = tries.saturating_add(1);
     }
 }

@@ -17,7 +17,8 @@
 //!
 //! When a connection breaks, a request that is safe to repeat is sent again. Waits and [`Events`] go on
 //! across the daemon's deaths, restarts and upgrades. Any other request fails with `daemon_unreachable`,
-//! and may or may not have been carried out.
+//! and may or may not have been carried out. `at_capacity` fails only a first try: a request or a stream that is
+//! being resumed waits for room.
 
 mod apply;
 mod daemon;
@@ -53,6 +54,8 @@ pub struct Client {
     destination: Destination,
     /// Whether a missing daemon may be started.
     autostart: bool,
+    /// Whether a request that is refused with `at_capacity` is sent again until there is room.
+    waits_for_room: bool,
     shared: Arc<Shared>,
 }
 
@@ -81,7 +84,7 @@ pub(crate) fn may_autostart() -> bool {
 
 impl Client {
     fn new(destination: Destination) -> Self {
-        Self { destination, autostart: may_autostart(), shared: Arc::default() }
+        Self { destination, autostart: may_autostart(), waits_for_room: false, shared: Arc::default() }
     }
 
     /// The daemon that the `vigil` command would use: by `VIGIL_HOST`, `VIGIL_SOCKET`, `VIGIL_HOME`, the run
@@ -115,6 +118,11 @@ impl Client {
     #[must_use]
     pub fn without_autostart(self) -> Self {
         Self { autostart: false, ..self }
+    }
+
+    /// Set this once work is under way that a busy daemon must not cut short, such as a stream or a launched command.
+    pub(crate) fn waiting_for_room(&self, waits_for_room: bool) -> Self {
+        Self { waits_for_room, ..self.clone() }
     }
 
     /// The home whose daemon this is, unless it was named by its socket or its machine.

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Join};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use super::local::PATIENCE;
@@ -70,7 +70,7 @@ impl fmt::Display for Host {
 }
 
 /// The daemon's socket, as `dial-stdio` relays it.
-type Tunnel = Join<BufReader<ChildStdout>, ChildStdin>;
+type Tunnel = (BufReader<ChildStdout>, ChildStdin);
 
 impl Host {
     /// The `ssh` that runs `vigil ARGUMENTS` there, on a terminal or not.
@@ -127,7 +127,7 @@ impl Host {
         let ending = tokio::spawn(async move { tokio::join!(child.wait(), complaint(errors)) });
         let mut output = BufReader::new(output);
         match greeting(&mut output).await {
-            Some(None) => Ok(Ok(tokio::io::join(output, input))),
+            Some(None) => Ok(Ok((output, input))),
             Some(Some(error)) => Ok(Err(Error { message: format!("on {self}: {}", error.message), ..error })),
             None => {
                 drop((input, output));

@@ -79,6 +79,7 @@ impl Logs {
                 let retry = if self.query.follow { Retry::Follow } else { Retry::Safe };
                 let request = Request::get(run_path(&self.reference, "/logs")).query(&self.query)?;
                 self.answer = Some(self.client.send(&request.retry(retry)).await?);
+                self.client = self.client.waiting_for_room(true);
                 continue;
             };
             if let Ok(Some(bytes)) = next_chunk(answer.body_mut()).await {

@@ -114,7 +114,8 @@ impl InPlaceRun<'_> {
 
     async fn report(&self, report: ProcessReport, pidfd: Option<&Pidfd>) -> Result<Run> {
         let request = Request::post(run_path(&self.run.id.to_string(), "/process")).json(&report)?;
-        self.client.call(request.descriptors(pidfd.map(AsFd::as_fd).as_slice()).retry(Retry::Wait)).await
+        let request = request.descriptors(pidfd.map(AsFd::as_fd).as_slice()).retry(Retry::Wait);
+        self.client.waiting_for_room(true).call(request).await
     }
 
     async fn patiently(&self, request: impl Future<Output = Result<Run>>) -> Result<Run> {
@@ -125,7 +126,7 @@ impl InPlaceRun<'_> {
     /// A run that is still stopping has no cause yet, so this waits for its end.
     async fn timed_out(&self, mut run: Run) -> bool {
         if self.launch.timeout.is_some() && run.state == State::Stopping && run.cause.is_none() {
-            run = self.client.wait(&run.id.to_string(), Until::End).await.unwrap_or(run);
+            run = self.client.waiting_for_room(true).wait(&run.id.to_string(), Until::End).await.unwrap_or(run);
         }
         run.cause == Some(Cause::Timeout)
     }

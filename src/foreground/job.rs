@@ -225,7 +225,7 @@ impl<'a> Job<'a> {
     /// Pauses the run and stops this process, and undoes both after `fg` or `bg`.
     async fn suspend(&mut self, signal: Named, reach: Reach) {
         let id = self.run.id.to_string();
-        let paused = self.client.pause(&id).await.is_ok();
+        let paused = self.client.waiting_for_room(false).pause(&id).await.is_ok();
         let signal_group = |signal| self.main.as_ref().map(|main| main.signal_group(Signal(signal)));
         if !paused {
             signal_group(libc::SIGSTOP);

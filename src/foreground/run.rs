@@ -53,6 +53,7 @@ pub async fn run(client: &Client, mut launch: Launch) -> Result<u8> {
         caught = queue_signals(&signals, &mut early) => return Ok(caught.status()),
     };
 
+    let client = &client.waiting_for_room(true);
     let mut job = Job::new(client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;
     for caught in early {
         job.take_signal(caught).await;
@@ -161,7 +162,8 @@ fn mirror_acp(
     output: Option<&mut Relay>,
     finish: &Arc<PipeReader>,
 ) -> Result<AcpMirror> {
-    let (mirror, mut to_agent, mut from_agent) = AcpMirror::start(job.client.clone(), job.run.id);
+    // A refused item is dropped. Waiting for room would hold up the later steps that close items and so make room.
+    let (mirror, mut to_agent, mut from_agent) = AcpMirror::start(job.client.waiting_for_room(false), job.run.id);
     if let Some(output) = output {
         output.observers.push(Box::new(move |bytes| from_agent.feed(bytes)));
     }

@@ -4,6 +4,7 @@
 pub mod common;
 
 mod answers;
+mod capacity;
 mod connections;
 mod items;
 mod library;

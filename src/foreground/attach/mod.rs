@@ -45,7 +45,7 @@ struct Session {
 /// Joins this process's terminal to a run's. However it ends, by being dropped too, the terminal is left as it was found.
 pub async fn session(client: &Client, run: RunId, options: Options) -> Result<SessionEnd> {
     let mut session = Session { options, screen: UserScreen::default(), input: UserInput::open()?, unsent: Vec::new() };
-    let mut backoff = Backoff::default();
+    let (mut client, mut backoff) = (client.clone(), Backoff::default());
     loop {
         let size = viewer::size().filter(|_| !options.read_only);
         let (rows, cols) = size.map(|size| (size.rows, size.cols)).unzip();
@@ -57,6 +57,7 @@ pub async fn session(client: &Client, run: RunId, options: Options) -> Result<Se
             }
             Some(connection) => connection?,
         };
+        client = client.waiting_for_room(true);
         session.handle(UserAction::Resized);
         if !session.relay(connection, &mut backoff).await? || session.meanwhile(backoff.pause()).await.is_none() {
             return Ok(SessionEnd::Detached);
