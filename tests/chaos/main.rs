@@ -10,6 +10,7 @@ mod chaos;
 #[cfg(feature = "crash-points")]
 mod crash_points;
 mod keeper;
+mod killed_tests;
 mod lives;
 mod older;
 mod upgrade;

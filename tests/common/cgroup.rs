@@ -11,7 +11,8 @@ const REMEDY: &str = "the tests need a cgroup v2 directory that this user can wr
     `systemd-run --user --scope -p Delegate=yes cargo test`, or from inside a delegated subtree";
 
 static BASE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    env::var_os("VIGIL_TEST_CGROUP").map(PathBuf::from).or_else(writable_ancestor).or_else(enter_delegated_scope)
+    let given = env::var_os("VIGIL_TEST_CGROUP").map(PathBuf::from);
+    given.or_else(writable_ancestor).or_else(enter_delegated_scope).inspect(|base| super::janitor::look_in(base))
 });
 
 /// The directory in which each test makes its root.

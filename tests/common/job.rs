@@ -9,7 +9,7 @@ use std::thread;
 
 use serde_json::Value;
 
-use super::{Fields, Process, Signal, patience};
+use super::{Fields, Process, Signal, janitor, patience};
 
 /// Ways to run a command with both outputs captured.
 pub trait Run {
@@ -113,6 +113,7 @@ impl Job {
     pub fn start(command: &mut Command) -> Self {
         let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
         let line: String = format!("{words:?}").chars().take(1000).collect();
+        janitor::mark(command);
         let mut child =
             ignoring_nothing(command).spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
         let stdout = child.stdout.take().map(Captured::from).unwrap_or_default();

@@ -12,10 +12,11 @@ use tempfile::TempDir;
 
 use super::{
     Events, Fields, Gate, Job, Output, Process, Pty, Request, Response, Run, Signal, binary, cgroup, eventually,
-    patience, try_eventually,
+    janitor, patience, try_eventually,
 };
 
 /// Dropping it ends its commands and all below its cgroup root, and removes everything, with no help from vigil.
+/// If the test is killed first, the [`janitor`] does that.
 pub struct Vigil {
     /// `VIGIL_HOME`. It does not exist until something makes it.
     pub home: PathBuf,
@@ -36,7 +37,12 @@ impl Default for Vigil {
 impl Vigil {
     /// Nothing runs yet. The first command starts the daemon.
     pub fn new() -> Self {
-        let scratch = tempfile::Builder::new().prefix("vigil-test-").tempdir().unwrap();
+        Self::within(&env::temp_dir())
+    }
+
+    /// The same, with its scratch directory in `parent`.
+    pub fn within(parent: &Path) -> Self {
+        let scratch = janitor::scratch_in(parent);
         let (home, root) = (scratch.path().join("home"), cgroup::base().join(scratch.path().file_name().unwrap()));
         Self { home, root, scratch, variables: Vec::new(), gates: AtomicU32::new(0) }
     }
@@ -314,14 +320,9 @@ impl Vigil {
     /// otherwise start a new vigil once this one is gone.
     fn kill_callers(&self) -> usize {
         let mark = [b"HOME=", self.dir().as_os_str().as_encoded_bytes()].concat();
-        let is_caller = |process: &Process| {
-            let variables = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
-            variables.split(|byte| *byte == 0).any(|variable| variable == mark)
-                && cgroup::of(process.pid) == cgroup::of(std::process::id())
-        };
-        let pids =
-            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter_map(Process::try_open).filter(is_caller).inspect(|caller| caller.signal(Signal::KILL)).count()
+        let marked = janitor::processes_with(|variables| variables.split(|byte| *byte == 0).any(|found| found == mark));
+        let callers = marked.iter().filter(|process| cgroup::of(process.pid) == cgroup::of(std::process::id()));
+        callers.inspect(|caller| caller.signal(Signal::KILL)).count()
     }
 }
 

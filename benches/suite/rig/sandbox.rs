@@ -1,14 +1,15 @@
 //! One directory and one cgroup that hold the whole run, and a parent that removes them however it ends.
+//! If the parent itself is killed, the janitor of the tests does that.
 
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, ExitCode};
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
-use crate::common::cgroup;
+use crate::common::{cgroup, janitor};
 
 const DIR: &str = "VIGIL_BENCH_DIR";
 const CGROUP: &str = "VIGIL_BENCH_CGROUP";
@@ -33,11 +34,12 @@ impl Sandbox {
 
     /// Makes a sandbox below `parent`, runs this program again in it, and removes it.
     pub fn run_again_inside(parent: &Path) -> Result<ExitCode> {
-        let dir = tempfile::Builder::new().prefix("vigil-bench-").tempdir_in(std::path::absolute(parent)?)?;
-        let root = cgroup::base().join(format!("vigil-bench-{}", process::id()));
+        let dir = janitor::scratch_in(&std::path::absolute(parent)?);
+        let root = cgroup::base().join(janitor::prefix());
         set_child_subreaper(Some(getpid()))?;
         fs::create_dir(&root).with_context(|| format!("cannot make the cgroup {}", root.display()))?;
         let mut again = Command::new(env::current_exe()?);
+        again.env(janitor::SHARED_PREFIX, janitor::prefix());
         let passed = watch(again.args(env::args_os().skip(1)).env(DIR, dir.path()).env(CGROUP, &root));
         ensure!(cgroup::destroy(&root), "processes survive in {}", root.display());
         dir.close()?;
