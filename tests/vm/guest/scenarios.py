@@ -58,10 +58,26 @@ SCENARIOS: dict[str, list[Step]] = {
     **once(package.purging_the_package_stops_its_agents_and_leaves_nothing),
 }
 
+# Words that stand for several starts of scenarios' names.
+GROUPS = {
+    "units": (
+        "a_user_",
+        "without_systemd",
+        "the_first_run",
+        "install_",
+        "the_package",
+        "only_those",
+        "agents_outlive_whatever",
+        "the_journal",
+    ),
+    "limits": ("a_memory_limit", "an_oom_kill", "the_total", "pid_and_cpu", "the_log_cap"),
+}
+
 
 def selected(starts: tuple[str, ...]) -> list[tuple[str, Step]]:
     if starts[0].startswith("integration:"):
         return [(starts[0], partial(integration.passes, starts[0].partition(":")[2]))]
+    starts = tuple(start for word in starts for start in GROUPS.get(word, (word,)))
     unknown = [start for start in starts if not any(name.startswith(start) for name in SCENARIOS)]
     assert not unknown, f"no scenario starts with {unknown}; there are {list(SCENARIOS)}"
     return [(name, step) for name, steps in SCENARIOS.items() if name.startswith(starts) for step in steps]
