@@ -1,6 +1,27 @@
 //! The pause between two tries of something that failed.
 
+use std::io;
 use std::time::Duration;
+
+/// Whether a system call failed for a shortage or a fault of the host, so that the same call may work later.
+pub fn may_pass(error: &io::Error) -> bool {
+    use libc::{EINTR, EIO, EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC, ETOOMANYREFS};
+    matches!(error.raw_os_error(), Some(EINTR | EIO | EMFILE | ENFILE | ENOBUFS | ENOMEM | ENOSPC | ETOOMANYREFS))
+}
+
+/// Repeats `attempt` for as long as its failure [may pass](may_pass), and sleeps in between.
+///
+/// This blocks the thread. It is for calls that a working kernel never fails, and for those without
+/// which the process can do nothing else. It allocates nothing.
+pub fn insist<T, E: Into<io::Error>>(mut attempt: impl FnMut() -> Result<T, E>) -> io::Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        match attempt().map_err(Into::into) {
+            Err(error) if may_pass(&error) => std::thread::sleep(backoff.failed()),
+            result => return result,
+        }
+    }
+}
 
 /// The delay after `failures` earlier ones: `first`, doubled for each, up to `longest`.
 pub fn doubled(first: Duration, failures: u32, longest: Duration) -> Duration {

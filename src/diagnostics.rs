@@ -13,11 +13,14 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
+use crate::disk::Disk;
 use crate::home::Home;
 use crate::linux::cgroup::{mount, root};
 
 /// The size at which the file becomes `vigil.log.1`.
 const FILE_MAX: u64 = 1 << 20;
+/// The size up to which the file grows even when the disk is nearly full.
+const ALWAYS_ALLOWED: u64 = 64 << 10;
 
 /// The values of `VIGIL_LOG_TO`.
 #[derive(Clone, Copy, PartialEq, EnumString)]
@@ -67,7 +70,7 @@ pub fn init(home: &Home) {
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("{panic}");
         print(panic);
-        // The memory may now disagree with the database and the kernel, and a new process's would not.
+        // This process's state may now be wrong. Its replacement rebuilds that from the database and the kernel.
         std::process::abort();
     }));
 }
@@ -90,6 +93,10 @@ impl Write for &Bounded {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut file = self.open()?;
         let opened = file.metadata()?;
+        // The last free bytes are for records. A small file goes on, since it says why the disk is short.
+        if opened.len() >= ALWAYS_ALLOWED && Disk::of(&self.0).is_ok_and(|disk| disk.free < disk.floor()) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         if opened.len() >= FILE_MAX {
             if file.try_lock().is_ok() && fs::metadata(&self.0).is_ok_and(|named| named.ino() == opened.ino()) {
                 fs::rename(&self.0, self.0.with_extension("log.1"))?;

@@ -9,15 +9,16 @@ use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::poller::{Poller, Token, Watched};
+use super::poller::{Interest, Poller, Wake, Watched};
 use super::saved::{Keep, SavedHelper};
+use crate::backoff::{insist, may_pass};
 use crate::lifecycle::Exit;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::reexec;
 use crate::linux::spawn::{self, Report};
 
-/// The most of a helper's last words that is passed on.
-const WORDS_MAX: u64 = 4096;
+/// The most of a helper's last output that is passed on.
+const OUTPUT_MAX: u64 = 4096;
 
 #[derive(Debug)]
 pub struct Helper {
@@ -25,15 +26,15 @@ pub struct Helper {
     pub pidfd: Watched<Pidfd>,
     report: Report,
     /// Its stdout and stderr. Unlike a pipe, this neither blocks it nor breaks when the keeper dies.
-    words: File,
+    output: File,
 }
 
 /// How a helper ended.
 #[derive(Debug)]
-pub struct Ending {
+pub struct HelperExit {
     pub exit: Option<Exit>,
     /// What it printed last, or else what became of it.
-    pub words: String,
+    pub message: String,
 }
 
 /// What a helper runs.
@@ -46,55 +47,60 @@ pub struct Task<'a> {
 }
 
 impl Helper {
-    /// `token` is reported when it has ended.
-    pub fn start(poller: &Poller, token: Token, task: &Task<'_>) -> io::Result<Self> {
-        let words = File::from(memfd_create("vigil-output", MemfdFlags::CLOEXEC)?);
+    /// `wake` is reported when it has ended.
+    pub fn start(poller: &Poller, wake: Wake, task: &Task<'_>) -> io::Result<Self> {
+        let output = File::from(memfd_create("vigil-output", MemfdFlags::CLOEXEC)?);
         let child = spawn::own(&spawn::Own {
             binary: task.binary,
             args: task.args.iter().map(OsStr::new).collect(),
             env: task.env.iter().map(OsString::as_os_str).collect(),
             cgroup: task.cgroup,
-            fds: &[task.stdin, words.as_fd(), words.as_fd()],
+            fds: &[task.stdin, output.as_fd(), output.as_fd()],
         })
-        .map_err(|failure| io::Error::other(failure.message))?;
-        Ok(Self { pid: child.pid, pidfd: poller.watch(child.pidfd, token), report: child.report, words })
+        .map_err(|failure| match failure.errno.map(io::Error::from_raw_os_error) {
+            Some(error) if may_pass(&error) => error,
+            _ => io::Error::other(failure.message),
+        })?;
+        Ok(Self { pid: child.pid, pidfd: poller.watch(child.pidfd, wake), report: child.report, output })
     }
 
     /// Reaps it, if it has ended.
-    pub fn ending(&self) -> Option<Ending> {
-        self.pidfd.has_ended().ok().filter(|ended| *ended)?;
-        let exit = self.pidfd.reap_child().ok().flatten();
-        let words = match (self.report.read(), self.last_words(), exit) {
-            (Some(Err(failure)), ..) => failure.message,
-            (_, Some(words), _) => words,
+    pub fn reap(&mut self) -> Option<HelperExit> {
+        self.pidfd.want(Interest::IN);
+        insist(|| self.pidfd.has_ended()).ok().filter(|ended| *ended)?;
+        let exit = insist(|| self.pidfd.reap_child()).ok().flatten();
+        let output = insist(|| self.last_output()).ok().filter(|output| !output.is_empty());
+        let message = match (insist(|| self.report.read()), output, exit) {
+            (Ok(Some(Err(failure))), ..) => failure.message,
+            (_, Some(output), _) => output,
             (.., Some(Exit::Code(code))) => format!("it exited with {code}"),
             (.., Some(Exit::Signal(signal))) => format!("it died of {signal}"),
             (.., None) => "it ended".into(),
         };
-        Some(Ending { exit, words })
+        Some(HelperExit { exit, message })
     }
 
-    fn last_words(&self) -> Option<String> {
-        let length = self.words.metadata().ok()?.len();
-        let mut tail = vec![0; length.min(WORDS_MAX) as usize];
-        self.words.read_exact_at(&mut tail, length.saturating_sub(WORDS_MAX)).ok()?;
+    fn last_output(&self) -> io::Result<String> {
+        let length = self.output.metadata()?.len();
+        let mut tail = vec![0; length.min(OUTPUT_MAX) as usize];
+        self.output.read_exact_at(&mut tail, length.saturating_sub(OUTPUT_MAX))?;
         let text = String::from_utf8_lossy(&tail);
         let last_error = text.strip_prefix("vigil: ").or_else(|| Some(text.rsplit_once("\nvigil: ")?.1));
-        Some(last_error.unwrap_or(&text).trim().to_owned()).filter(|words| !words.is_empty())
+        Ok(last_error.unwrap_or(&text).trim().to_owned())
     }
 
     pub fn save<'a>(&'a self, keep: &mut Keep<'a>) -> SavedHelper {
-        let [pidfd, report, words] =
-            [self.pidfd.as_fd(), self.report.as_fd(), self.words.as_fd()].map(|fd| keep.add(fd));
-        SavedHelper { pid: self.pid, pidfd, report, words }
+        let [pidfd, report, output] =
+            [self.pidfd.as_fd(), self.report.as_fd(), self.output.as_fd()].map(|fd| keep.add(fd));
+        SavedHelper { pid: self.pid, pidfd, report, output }
     }
 
-    pub fn restore(poller: &Poller, token: Token, saved: &SavedHelper) -> io::Result<Self> {
+    pub fn restore(poller: &Poller, wake: Wake, saved: &SavedHelper) -> io::Result<Self> {
         Ok(Self {
             pid: saved.pid,
-            pidfd: poller.watch(reexec::inherit(saved.pidfd)?.into(), token),
+            pidfd: poller.watch(reexec::inherit(saved.pidfd)?.into(), wake),
             report: reexec::inherit(saved.report)?.into(),
-            words: reexec::inherit(saved.words)?.into(),
+            output: reexec::inherit(saved.output)?.into(),
         })
     }
 }

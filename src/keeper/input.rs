@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -9,9 +10,10 @@ use rustix::termios::{SpecialCodeIndex, tcgetattr};
 use serde::{Deserialize, Serialize};
 
 use super::peers::Call;
-use super::poller::{Interest, Watched, never_block};
+use super::poller::{Interest, Poller, Wake, Watched, never_block};
 use crate::api::Text;
-use crate::lifecycle::Mono;
+use crate::backoff::may_pass;
+use crate::lifecycle::{Mono, RunId};
 use crate::linux::clock;
 use crate::protocol::keeper::{Progress, Reply};
 
@@ -51,7 +53,13 @@ impl Write {
 
 #[derive(Debug)]
 pub struct Input {
-    fd: Option<Watched<OwnedFd>>,
+    poller: Poller,
+    wake: Wake,
+    fd: Option<Arc<OwnedFd>>,
+    /// `fd` is a terminal's master, which the run's output is read from too.
+    is_terminal: bool,
+    /// Set while a write waits for the run to read.
+    blocked: Option<Watched<Arc<OwnedFd>>>,
     pub queue: VecDeque<Write>,
     /// `input_bytes`.
     pub written: u64,
@@ -59,13 +67,19 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(fd: Option<Watched<OwnedFd>>, written: u64) -> Self {
-        fd.iter().for_each(|fd| never_block(&**fd));
-        Self { fd, queue: VecDeque::new(), written, resume_at: None }
+    pub fn new(poller: &Poller, run: RunId, fd: Option<Arc<OwnedFd>>, is_terminal: bool, written: u64) -> Self {
+        fd.iter().for_each(never_block);
+        let (poller, wake, queue) = (poller.clone(), Wake::Input(run), VecDeque::new());
+        Self { poller, wake, fd, is_terminal, blocked: None, queue, written, resume_at: None }
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.fd.as_ref().map(|fd| fd.as_fd())
+    }
+
+    /// The run's stdin, unless that is a terminal.
+    pub fn pipe(&self) -> Option<&Arc<OwnedFd>> {
+        self.fd.as_ref().filter(|_| !self.is_terminal)
     }
 
     fn waiting(&self) -> usize {
@@ -101,7 +115,7 @@ impl Input {
 
     /// Nothing more is written. The next [`Self::flush`] answers what waits.
     pub fn close(&mut self) {
-        self.fd = None;
+        (self.fd, self.blocked) = (None, None);
     }
 
     /// Writes what the run takes now, and answers each call that is settled.
@@ -118,7 +132,7 @@ impl Input {
             }
         }
         self.queue.shrink_to_fit();
-        self.fd.iter_mut().for_each(|fd| fd.want(Interest::empty()));
+        self.blocked = None;
     }
 
     /// None means that it has to wait.
@@ -131,24 +145,28 @@ impl Input {
             write.done = usize::try_from(repeated).unwrap_or(usize::MAX);
         }
         while !write.rest().is_empty() {
-            let Some(fd) = &mut self.fd else {
+            let Some(fd) = self.fd.clone() else {
                 return Some(Err(Reply::InputClosed));
             };
             if std::mem::take(&mut write.pause) {
-                self.resume_at = Some(fd.wake_in(ENTER_PAUSE));
+                self.resume_at = Some(self.poller.wake_in(ENTER_PAUSE, self.wake));
             }
             if self.resume_at.is_some_and(|due| due > clock::mono()) {
-                fd.want(Interest::empty());
+                self.blocked = None;
                 return None;
             }
-            match rustix::io::write(&**fd, write.rest()) {
+            match rustix::io::write(&fd, write.rest()) {
                 Ok(count) => {
                     write.done += count;
                     self.written += if write.counted { count as u64 } else { 0 };
                 }
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    // By edges, since a full terminal whose slave is closed reports its hang-up for ever.
-                    fd.want(Interest::OUT | Interest::ET);
+                Err(Errno::AGAIN) => {
+                    self.watch_for_room(fd);
+                    return None;
+                }
+                Err(errno) if may_pass(&errno.into()) => {
+                    self.blocked = None;
+                    self.poller.retry(self.wake, errno);
                     return None;
                 }
                 Err(Errno::PIPE) => self.close(),
@@ -156,5 +174,17 @@ impl Input {
             }
         }
         Some(Ok(()))
+    }
+
+    fn watch_for_room(&mut self, fd: Arc<OwnedFd>) {
+        if self.blocked.is_none() {
+            // epoll takes each descriptor once, and has a master already for its output.
+            match if self.is_terminal { fd.try_clone().map(Arc::new) } else { Ok(fd) } {
+                Ok(fd) => self.blocked = Some(self.poller.adopt(fd, self.wake)),
+                Err(error) => self.poller.retry(self.wake, error),
+            }
+        }
+        // Edge-triggered, since a full terminal whose slave is closed reports its hang-up for ever.
+        self.blocked.iter_mut().for_each(|fd| fd.want(Interest::OUT | Interest::ET));
     }
 }

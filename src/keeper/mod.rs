@@ -3,6 +3,7 @@
 //! It is one thread on one epoll set, and decides nothing: the daemon tells it what to launch and
 //! when to let go. Whether or not a daemon is there, it logs output and keeps exit statuses.
 
+mod crowding;
 mod helper;
 mod input;
 mod orphans;
@@ -27,21 +28,23 @@ use std::time::Duration;
 
 use self::orphans::Orphans;
 use self::peers::Peers;
-use self::poller::{Poller, Token};
+use self::poller::{Poller, Wake};
 use self::revival::Revival;
 use self::run::Run;
 use self::terminal::Terminal;
 use self::upgrade::Upgrade;
 pub use self::upgrade::check_state;
+use crate::backoff::insist;
 use crate::home::Home;
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group;
 use crate::linux::{clock, reexec};
+use crate::logs;
 
 /// Where whoever starts a keeper puts the listening `keeper.sock` and the held `keeper.lock`.
 const LISTENER: RawFd = 0;
 const LOCK: RawFd = 3;
-/// How long an attached client may take over a run's last output.
+/// How long an attached client has to read a closed run's last output.
 const PARTING: Duration = Duration::from_secs(5);
 
 /// What a keeper is started with.
@@ -61,6 +64,7 @@ struct Keeper {
     orphans: Orphans,
     revival: Revival,
     runs: BTreeMap<RunId, Box<Run>>,
+    log_room: logs::Room,
     /// Closed runs' terminals whose clients are still owed output, and until when.
     parting: BTreeMap<RunId, (Box<Terminal>, Mono)>,
     upgrade: Option<Upgrade>,
@@ -83,8 +87,8 @@ impl Keeper {
     fn start(options: Options) -> io::Result<Self> {
         // Descriptor 0 is left open and harmless, as the standard library expects of it.
         let (stdin, lock) = (reexec::inherit(LISTENER)?, reexec::inherit(LOCK)?);
-        let listener = stdin.try_clone()?;
-        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+        let listener = insist(|| stdin.try_clone())?;
+        insist(|| io::Result::Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?))?;
         std::mem::forget(stdin);
         let poller = Poller::new()?;
         Ok(Self {
@@ -95,6 +99,7 @@ impl Keeper {
             options,
             poller,
             runs: BTreeMap::new(),
+            log_room: logs::Room::default(),
             parting: BTreeMap::new(),
             upgrade: None,
             done: false,
@@ -104,9 +109,9 @@ impl Keeper {
     fn serve_until_done(mut self) -> io::Result<()> {
         tracing::info!(version = crate::VERSION, runs = self.runs.len(), "the keeper is running");
         let mut ready = Vec::new();
-        while !self.done {
+        while !self.done || self.runs.values().any(|run| run.is_delayed()) {
             self.poller.wait(&mut ready)?;
-            ready.drain(..).for_each(|token| self.attend(token));
+            ready.drain(..).for_each(|wake| self.attend(wake));
             self.continue_upgrade();
             if std::mem::take(&mut self.revival.gave_up) {
                 self.leave_if_idle();
@@ -115,27 +120,27 @@ impl Keeper {
         Ok(())
     }
 
-    fn attend(&mut self, token: Token) {
-        match token {
-            Token::Listener => self.peers.accept(),
-            Token::Peer(peer) => self.serve(peer),
-            Token::Signals => self.orphans.schedule(),
-            Token::Orphans => {
+    fn attend(&mut self, wake: Wake) {
+        match wake {
+            Wake::Listener => self.accept(),
+            Wake::Peer(peer) => self.serve(peer),
+            Wake::Signals => self.orphans.schedule(),
+            Wake::Orphans => {
                 let helpers = [self.revival.child_pid(), self.upgrade.as_ref().and_then(Upgrade::check_pid)];
                 self.orphans.sweep(self.runs.values().map(|run| run.process.guarded_pid()).chain(helpers).flatten());
             }
-            Token::Daemon if self.done => {}
-            Token::Daemon => {
-                // Its last word may have been `Goodbye`.
+            Wake::Daemon if self.done => {}
+            Wake::Daemon => {
+                // It may have sent `Goodbye` before it exited, and is then not to be revived.
                 self.peers.daemon.into_iter().for_each(|daemon| self.serve(daemon));
                 self.revival.review(&mut self.peers);
             }
             // It is looked at after every round.
-            Token::Upgrade => {}
-            Token::Process(id) => self.with_run(id, Run::observe),
-            Token::Output(id, stream) => self.with_run(id, |run, peers| _ = run.pump(stream, peers)),
-            Token::Input(id) => self.with_run(id, Run::flush),
-            Token::Viewers(id) => {
+            Wake::Upgrade => {}
+            Wake::Process(id) => self.with_run(id, Run::observe),
+            Wake::Output(id, stream) => self.with_run(id, |run, peers| run.serve_output(stream, peers)),
+            Wake::Input(id) => self.with_run(id, Run::flush),
+            Wake::Viewers(id) => {
                 self.with_run(id, Run::serve_viewers);
                 self.part(id);
             }
@@ -148,10 +153,10 @@ impl Keeper {
             return;
         };
         act(run, &mut self.peers);
-        if run.is_over()
+        if run.finish(&mut self.peers)
             && let Some(terminal) = self.runs.remove(&id).and_then(|run| run.close(&mut self.peers))
         {
-            self.parting.insert(id, (terminal, self.poller.wake_in(PARTING, Token::Viewers(id))));
+            self.parting.insert(id, (terminal, self.poller.wake_in(PARTING, Wake::Viewers(id))));
             self.part(id);
         }
     }
@@ -160,7 +165,7 @@ impl Keeper {
         if let Some((terminal, deadline)) = self.parting.get_mut(&id)
             && (!terminal.part() || *deadline <= clock::mono())
         {
-            self.poller.cancel(*deadline, Token::Viewers(id));
+            self.poller.cancel(*deadline, Wake::Viewers(id));
             self.parting.remove(&id);
         }
     }

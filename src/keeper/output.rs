@@ -1,32 +1,31 @@
 //! Reading one of a run's outputs into its log.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::poller::{Interest, Poller, RETRY, Token, Watched, never_block};
+use super::poller::{Interest, Poller, Wake, Watched, never_block};
 use crate::api::{Descriptor, Stream};
-use crate::lifecycle::{Mono, RunId};
-use crate::linux::clock;
+use crate::backoff::insist;
+use crate::lifecycle::RunId;
 use crate::logs::{Flow, Writer};
 use crate::protocol::keeper::Descriptors;
 
 /// The most that is read from a terminal in one turn.
 const TERMINAL_TURN: usize = 32 << 10;
-/// The longest wait before a full disk is tried again.
-const RETRY_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Output {
     stream: Stream,
-    source: Option<Watched<OwnedFd>>,
+    source: Option<Watched<Arc<OwnedFd>>>,
     /// While a foreground client has this open, the source is the client's to read.
-    copy: Option<Watched<OwnedFd>>,
+    copy: Option<Watched<Arc<OwnedFd>>>,
     source_is_pipe: bool,
-    /// While the disk is full: when it is tried next, and how long that wait was.
-    retry: Option<(Mono, Duration)>,
+    /// The last turn left output unlogged because of a fault that should pass.
+    pub is_delayed: bool,
 }
 
 /// A stream's source and copy.
@@ -40,16 +39,17 @@ fn purposes(stream: Stream) -> [Descriptor; 2] {
 impl Output {
     /// Takes the stream's descriptors out of `descriptors`.
     pub fn new(poller: &Poller, run: RunId, stream: Stream, descriptors: &mut Descriptors) -> Self {
-        let [source, copy] = purposes(stream)
-            .map(|purpose| descriptors.remove(&purpose).map(|fd| poller.adopt(fd, Token::Output(run, stream))));
-        let kind = source.as_ref().and_then(|fd| rustix::fs::fstat(&**fd).ok());
+        let [source, copy] = purposes(stream).map(|purpose| {
+            descriptors.remove(&purpose).map(|fd| poller.adopt(Arc::new(fd), Wake::Output(run, stream)))
+        });
+        let kind = source.as_ref().and_then(|fd| insist(|| rustix::fs::fstat(&**fd)).ok());
         let source_is_pipe = kind.is_some_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);
-        let mut output = Self { stream, source, copy, source_is_pipe, retry: None };
+        let mut output = Self { stream, source, copy, source_is_pipe, is_delayed: false };
         output.begin_reading();
         output
     }
 
-    /// The flag is shared with every duplicate, so a source keeps its own while it is the client's.
+    /// All duplicates of a descriptor share `O_NONBLOCK`, so the source is left alone while a client reads it.
     fn begin_reading(&mut self) {
         if let Some(fd) = self.copy.as_mut().or(self.source.as_mut()) {
             never_block(&**fd);
@@ -57,13 +57,13 @@ impl Output {
         }
     }
 
-    pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.source.as_ref().map(|fd| fd.as_fd())
+    pub fn source(&self) -> Option<&Arc<OwnedFd>> {
+        self.source.as_deref()
     }
 
-    pub fn descriptors(&self) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
+    pub fn descriptors(&self) -> impl Iterator<Item = (Descriptor, &Arc<OwnedFd>)> {
         let held = purposes(self.stream).into_iter().zip([&self.source, &self.copy]);
-        held.filter_map(|(purpose, fd)| Some((purpose, fd.as_ref()?.as_fd())))
+        held.filter_map(|(purpose, fd)| Some((purpose, fd.as_deref()?)))
     }
 
     pub fn is_relayed(&self) -> bool {
@@ -77,6 +77,7 @@ impl Output {
     /// Logs one turn's worth, and says whether there may be more. `seen` gets what a terminal gave.
     pub fn pump(&mut self, log: &mut Writer, seen: impl FnMut(&[u8])) -> bool {
         let (relayed, stream) = (self.is_relayed(), self.stream);
+        self.is_delayed = false;
         let Some(fd) = self.copy.as_mut().or(self.source.as_mut()) else {
             return false;
         };
@@ -84,7 +85,7 @@ impl Output {
             true => log.pump(stream, fd.as_fd()),
             false => read_terminal(fd.as_fd(), stream, log, seen),
         };
-        let retry = self.retry.take();
+        self.is_delayed = flow == Flow::Delayed;
         match flow {
             Flow::More | Flow::Empty => fd.want(Interest::IN),
             Flow::Ended if relayed => {
@@ -92,16 +93,10 @@ impl Output {
                 self.begin_reading();
                 return true;
             }
-            // A terminal or a FIFO can be opened again. By edges, its hang-up is reported only once.
+            // A terminal or a FIFO can be opened again. Edge-triggered, its hang-up is reported only once.
             Flow::Ended => fd.want(Interest::IN | Interest::ET),
             Flow::Held => fd.want(Interest::empty()),
-            Flow::DiskFull => {
-                fd.want(Interest::empty());
-                self.retry = retry.filter(|(due, _)| *due > clock::mono()).or_else(|| {
-                    let delay = retry.map_or(RETRY, |(_, waited)| (waited * 2).min(RETRY_MAX));
-                    Some((fd.wake_in(delay), delay))
-                });
-            }
+            Flow::Delayed | Flow::Stuck => fd.pause_and_retry("output cannot be logged"),
         }
         flow == Flow::More
     }
@@ -115,9 +110,9 @@ fn read_terminal(master: BorrowedFd<'_>, stream: Stream, log: &mut Writer, mut s
     let (mut buffer, mut filled, mut flow) = ([0; TERMINAL_TURN], 0, Flow::More);
     while filled < room && flow == Flow::More {
         match rustix::io::read(master, &mut buffer[filled..room]) {
-            Err(Errno::AGAIN | Errno::INTR) => flow = Flow::Empty,
-            // A master gives EIO while no slave is open.
-            Ok(0) | Err(_) => flow = Flow::Ended,
+            Ok(0) => flow = Flow::Ended,
+            Err(Errno::IO) if is_drained(master) => flow = Flow::Ended,
+            Err(errno) => flow = log.read_failed(stream, errno),
             Ok(read) => filled += read,
         }
     }
@@ -125,5 +120,12 @@ fn read_terminal(master: BorrowedFd<'_>, stream: Stream, log: &mut Writer, mut s
         log.append(stream, &buffer[..filled]);
         seen(&buffer[..filled]);
     }
-    flow
+    // Bytes that the disk refused need a retry even if the terminal has no more.
+    if log.unwritten(stream).is_empty() { flow } else { log.admit(stream).err().unwrap_or(flow) }
+}
+
+/// A master gives EIO once it is empty and no slave is open. This tells that from a fault.
+fn is_drained(master: BorrowedFd<'_>) -> bool {
+    let mut watched = [PollFd::new(&master, PollFlags::IN)];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && !watched[0].revents().contains(PollFlags::IN)
 }

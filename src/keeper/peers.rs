@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
-use super::poller::{Interest, Poller, RETRY, Token, Watched};
-use super::room;
+use super::poller::{Interest, Poller, Wake, Watched};
 use super::saved::{Keep, SavedPeers};
-use crate::lifecycle::Mono;
-use crate::linux::{clock, reexec};
-use crate::protocol::channel::{Channel, Frame};
+use crate::backoff::{insist, may_pass};
+use crate::linux::reexec;
+use crate::protocol::channel::{Channel, Frame, SharedFd};
 use crate::protocol::keeper::{Notice, Reply, Request};
+
+/// A peer that leaves more than this unread is disconnected. Only replies to its own calls can add up to it.
+const UNSENT_MAX: usize = 64 << 20;
 
 /// Numbers connections in the order in which they were made.
 pub type PeerId = u64;
@@ -39,35 +40,48 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(poller: &Poller, listener: UnixListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        let listener = poller.watch(listener, Token::Listener);
+        insist(|| listener.set_nonblocking(true))?;
+        let listener = poller.watch(listener, Wake::Listener);
         Ok(Self { poller: poller.clone(), listener, channels: BTreeMap::new(), next: 0, daemon: None })
     }
 
-    pub fn accept(&mut self) {
+    /// The next connection, if it is from this user or from root.
+    pub fn accept(&mut self) -> Option<OwnedFd> {
         self.listener.want(Interest::IN);
-        let admitted = self.listener.accept().and_then(|(socket, _)| {
-            let uid = getsockopt(&socket, PeerCredentials)?.uid();
-            if uid != 0 && uid != nix::unistd::geteuid().as_raw() {
-                tracing::warn!(uid, "refused a connection from another user");
-                return Ok(());
+        let socket = match self.listener.accept() {
+            Ok((socket, _)) => socket,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+            Err(error) => {
+                self.listener.pause_and_retry(error);
+                return None;
             }
-            if room::is_last_resort(&socket) {
-                tracing::warn!("refused a connection at the descriptor limit");
-                return Ok(());
-            }
-            self.next += 1;
-            self.add(self.next, socket)
-        });
-        if let Some(error) = admitted.err().filter(|error| error.kind() != ErrorKind::WouldBlock) {
-            tracing::warn!(%error, "cannot accept a connection");
-            self.listener.want(Interest::empty());
-            self.listener.wake_in(RETRY);
+        };
+        let uid = insist(|| getsockopt(&socket, PeerCredentials)).ok()?.uid();
+        if uid != 0 && uid != nix::unistd::geteuid().as_raw() {
+            tracing::warn!(uid, "refused a connection from another user");
+            return None;
+        }
+        Some(socket.into())
+    }
+
+    pub fn admit(&mut self, socket: OwnedFd) {
+        self.next += 1;
+        if let Err(error) = self.add(self.next, socket.into()) {
+            tracing::warn!(%error, "cannot take a connection");
         }
     }
 
+    /// The connections that are not the daemon's, oldest first.
+    pub fn guests(&self) -> impl Iterator<Item = PeerId> {
+        self.channels.keys().copied().filter(|id| Some(*id) != self.daemon)
+    }
+
+    pub fn is_open(&self, id: PeerId) -> bool {
+        self.channels.contains_key(&id)
+    }
+
     fn add(&mut self, id: PeerId, socket: UnixStream) -> io::Result<()> {
-        self.channels.insert(id, self.poller.watch(Channel::new(socket)?, Token::Peer(id)));
+        self.channels.insert(id, self.poller.watch(Channel::new(socket)?, Wake::Peer(id)));
         Ok(())
     }
 
@@ -78,12 +92,13 @@ impl Peers {
 
     /// The process that made a connection, if it has a number in this pid namespace.
     pub fn pid(&self, id: PeerId) -> Option<u32> {
-        let credentials = getsockopt(&**self.channels.get(&id)?, PeerCredentials).ok()?;
+        let channel = self.channels.get(&id)?;
+        let credentials = insist(|| getsockopt(&**channel, PeerCredentials)).ok()?;
         u32::try_from(credentials.pid()).ok().filter(|pid| *pid > 0)
     }
 
     pub fn has_daemon(&self) -> bool {
-        self.daemon.is_some_and(|id| self.channels.contains_key(&id))
+        self.daemon.is_some_and(|id| self.is_open(id))
     }
 
     pub fn close(&mut self, id: PeerId) {
@@ -92,7 +107,9 @@ impl Peers {
 
     /// The next request. A connection is closed only once all that it had sent is read.
     pub fn receive(&mut self, id: PeerId) -> Option<Frame<Request>> {
-        match self.channels.get_mut(&id)?.receive() {
+        let channel = self.channels.get_mut(&id)?;
+        // Putting a failed read off could let a new daemon's requests overtake its predecessor's.
+        match insist(|| channel.receive()) {
             Ok(frame) => frame,
             Err(error) => {
                 if !matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) {
@@ -104,46 +121,40 @@ impl Peers {
         }
     }
 
-    pub fn send(&mut self, id: PeerId, notice: &Notice, fds: &[BorrowedFd<'_>]) {
-        self.write(id, |channel| channel.send(notice, &[], fds));
+    /// Notices leave in the order in which they are given, as fast as the peer reads them.
+    pub fn send(&mut self, id: PeerId, notice: &Notice, fds: Vec<SharedFd>) {
+        let Some(channel) = self.channels.get_mut(&id) else {
+            return;
+        };
+        let is_first = !channel.has_unsent();
+        if channel.unsent_bytes() > UNSENT_MAX || channel.queue(notice, fds).is_err() {
+            hang_up(channel);
+        } else if is_first {
+            self.flush(id);
+        }
     }
 
     /// With no daemon there, the next one learns the same from `Holding`.
-    pub fn tell_daemon(&mut self, notice: &Notice, fds: &[BorrowedFd<'_>]) {
+    pub fn tell_daemon(&mut self, notice: &Notice, fds: Vec<SharedFd>) {
         if let Some(id) = self.daemon {
             self.send(id, notice, fds);
         }
     }
 
     pub fn reply(&mut self, Call { peer, call }: Call, reply: Reply) {
-        self.send(peer, &Notice::Reply { call, reply }, &[]);
+        self.send(peer, &Notice::Reply { call, reply }, Vec::new());
     }
 
     pub fn flush(&mut self, id: PeerId) {
-        self.write(id, Channel::flush);
-    }
-
-    /// Sleeps until the queue is sent, but not past `deadline`.
-    pub fn flush_until(&mut self, id: PeerId, deadline: Mono) {
-        while let Some(channel) = self.channels.get(&id).filter(|channel| channel.has_unsent()) {
-            let left = Timespec::try_from(deadline.since(clock::mono())).unwrap_or_default();
-            let mut fds = [PollFd::new(&**channel, PollFlags::OUT)];
-            if poll(&mut fds, Some(&left)) != Ok(1) || fds[0].revents() != PollFlags::OUT {
-                return;
-            }
-            self.flush(id);
-        }
-    }
-
-    fn write(&mut self, id: PeerId, write: impl FnOnce(&mut Channel) -> io::Result<()>) {
         let Some(channel) = self.channels.get_mut(&id) else {
             return;
         };
-        if write(channel).is_err() {
-            // A peer that missed a message must start over. What it had sent can still be read.
-            let _ = rustix::net::shutdown(&**channel, rustix::net::Shutdown::Both);
+        let mut interest = Interest::IN;
+        match channel.flush() {
+            Ok(()) => interest.set(Interest::OUT, channel.has_unsent()),
+            Err(error) if may_pass(&error) => channel.retry(error),
+            Err(_) => hang_up(channel),
         }
-        let interest = if channel.has_unsent() { Interest::IN | Interest::OUT } else { Interest::IN };
         channel.want(interest);
     }
 
@@ -165,4 +176,9 @@ impl Peers {
         }
         Ok(peers)
     }
+}
+
+/// Makes a peer that has missed a message start over. What it had sent can still be read.
+fn hang_up(channel: &Channel) {
+    let _ = insist(|| rustix::net::shutdown(channel, rustix::net::Shutdown::Both));
 }

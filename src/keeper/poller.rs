@@ -1,7 +1,8 @@
 //! Sleeping until a descriptor is ready or a deadline has come.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
@@ -15,16 +16,17 @@ use rustix::io::Errno;
 
 use super::peers::PeerId;
 use crate::api::Stream;
+use crate::backoff::{Backoff, insist};
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::clock;
 
 const BATCH: usize = 256;
-/// How long to wait before asking again for something that the kernel had no room for.
-pub const RETRY: Duration = Duration::from_millis(100);
+/// A failure that comes this long after the last retry starts the backoff anew.
+const CALM: Duration = Duration::from_millis(250);
 
 /// What to look at. It is only a hint: whoever gets it finds out for itself whether there is work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Token {
+pub enum Wake {
     Listener,
     Peer(PeerId),
     Signals,
@@ -44,64 +46,88 @@ pub struct Poller(Rc<Shared>);
 struct Shared {
     epoll: OwnedFd,
     /// By descriptor number.
-    tokens: RefCell<Vec<Option<Token>>>,
-    deadlines: RefCell<BTreeSet<(Mono, Token)>>,
+    wakes: RefCell<Vec<Option<Wake>>>,
+    deadlines: RefCell<BTreeSet<(Mono, Wake)>>,
+    /// When all that has failed is tried next, and the backoff that they share.
+    retry: Cell<(Mono, Backoff)>,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self(Rc::new(Shared { epoll, tokens: RefCell::default(), deadlines: RefCell::default() })))
+        let epoll = insist(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+        Ok(Self(Rc::new(Shared {
+            epoll,
+            wakes: RefCell::default(),
+            deadlines: RefCell::default(),
+            retry: Cell::default(),
+        })))
     }
 
-    /// Ties `inner` to `token`. Nothing is reported before [`Watched::want`].
-    pub fn adopt<T: AsFd>(&self, inner: T, token: Token) -> Watched<T> {
-        let (mut tokens, number) = (self.0.tokens.borrow_mut(), inner.as_fd().as_raw_fd() as usize);
-        if tokens.len() <= number {
-            tokens.resize(number + 1, None);
+    /// Ties `inner` to `wake`. Nothing is reported before [`Watched::want`].
+    pub fn adopt<T: AsFd>(&self, inner: T, wake: Wake) -> Watched<T> {
+        let (mut wakes, number) = (self.0.wakes.borrow_mut(), inner.as_fd().as_raw_fd() as usize);
+        if wakes.len() <= number {
+            wakes.resize(number + 1, None);
         }
-        tokens[number] = Some(token);
+        wakes[number] = Some(wake);
         Watched { inner, poller: self.clone(), interest: Interest::empty() }
     }
 
-    /// Reports `token` whenever `inner` can be read.
-    pub fn watch<T: AsFd>(&self, inner: T, token: Token) -> Watched<T> {
-        let mut watched = self.adopt(inner, token);
+    /// Reports `wake` whenever `inner` can be read.
+    pub fn watch<T: AsFd>(&self, inner: T, wake: Wake) -> Watched<T> {
+        let mut watched = self.adopt(inner, wake);
         watched.want(Interest::IN);
         watched
     }
 
-    /// Reports `token` once, after `delay`, and says when that is.
-    pub fn wake_in(&self, delay: Duration, token: Token) -> Mono {
+    /// Reports `wake` once, after `delay`, and says when that is.
+    pub fn wake_in(&self, delay: Duration, wake: Wake) -> Mono {
         let due = clock::mono() + delay;
-        self.0.deadlines.borrow_mut().insert((due, token));
+        self.0.deadlines.borrow_mut().insert((due, wake));
         due
     }
 
-    pub fn cancel(&self, due: Mono, token: Token) {
-        self.0.deadlines.borrow_mut().remove(&(due, token));
+    /// Reports `wake` after a backoff, because `error` kept its work from being done.
+    pub fn retry(&self, wake: Wake, error: impl Display) {
+        let ((mut due, mut backoff), now) = (self.0.retry.get(), clock::mono());
+        if now.since(due) > CALM {
+            tracing::warn!(?wake, %error, "trying again until it works");
+            backoff.reset();
+        }
+        if due <= now {
+            due = now + backoff.failed();
+        }
+        self.0.retry.set((due, backoff));
+        self.0.deadlines.borrow_mut().insert((due, wake));
+    }
+
+    pub fn cancel(&self, due: Mono, wake: Wake) {
+        self.0.deadlines.borrow_mut().remove(&(due, wake));
     }
 
     /// Sleeps until there is something to add to `ready`. A descriptor that stays ready goes to the
     /// back of the kernel's list, so all get their turn.
-    pub fn wait(&self, ready: &mut Vec<Token>) -> io::Result<()> {
+    pub fn wait(&self, ready: &mut Vec<Wake>) -> io::Result<()> {
         let mut deadlines = self.0.deadlines.borrow_mut();
-        let timeout = deadlines.first().and_then(|(due, _)| Timespec::try_from(due.since(clock::mono())).ok());
         let mut events = [MaybeUninit::uninit(); BATCH];
-        match epoll::wait(&self.0.epoll, &mut events, timeout.as_ref()) {
-            Ok((events, _)) => ready.extend(events.iter().filter_map(|event| self.token(event.data.u64() as usize))),
-            Err(Errno::INTR) => {}
-            Err(errno) => return Err(errno.into()),
-        }
+        insist(|| {
+            let timeout = deadlines.first().and_then(|(due, _)| Timespec::try_from(due.since(clock::mono())).ok());
+            match epoll::wait(&self.0.epoll, &mut events, timeout.as_ref()) {
+                Ok((events, _)) => ready.extend(events.iter().filter_map(|event| self.wake(event.data.u64() as usize))),
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno),
+            }
+            Ok(())
+        })?;
         let now = clock::mono();
         while deadlines.first().is_some_and(|(due, _)| *due <= now) {
-            ready.extend(deadlines.pop_first().map(|(_, token)| token));
+            ready.extend(deadlines.pop_first().map(|(_, wake)| wake));
         }
         Ok(())
     }
 
-    fn token(&self, number: usize) -> Option<Token> {
-        *self.0.tokens.borrow().get(number)?
+    fn wake(&self, number: usize) -> Option<Wake> {
+        *self.0.wakes.borrow().get(number)?
     }
 }
 
@@ -115,29 +141,33 @@ pub struct Watched<T: AsFd> {
 }
 
 impl<T: AsFd> Watched<T> {
-    /// Sets what is reported. With no interest, not even a hang-up is.
+    /// Sets what is reported. With no interest, not even a hang-up is. After a failure its wake is reported
+    /// instead, so whoever handles that must call this again.
     pub fn want(&mut self, interest: Interest) {
         let (epoll, fd) = (&self.poller.0.epoll, self.inner.as_fd());
         let data = epoll::EventData::new_u64(fd.as_raw_fd() as u64);
         let changed = match (self.interest.is_empty(), interest.is_empty()) {
             _ if interest == self.interest => return,
-            (true, _) => epoll::add(epoll, fd, data, interest),
-            (false, true) => epoll::delete(epoll, fd),
-            (false, false) => epoll::modify(epoll, fd, data, interest),
+            (true, _) => epoll::add(epoll, fd, data, interest).map_err(io::Error::from),
+            (false, true) => insist(|| epoll::delete(epoll, fd)),
+            (false, false) => insist(|| epoll::modify(epoll, fd, data, interest)),
         };
         match changed {
             Ok(()) => self.interest = interest,
-            Err(errno) => {
-                tracing::warn!(%errno, "cannot watch a descriptor");
-                self.wake_in(RETRY);
-            }
+            Err(error) => self.retry(format_args!("cannot watch a descriptor: {error}")),
         }
     }
 
-    /// Reports its token once, after `delay`, and says when that is.
-    pub fn wake_in(&self, delay: Duration) -> Mono {
-        let token = self.poller.token(self.inner.as_fd().as_raw_fd() as usize);
-        token.map_or_else(clock::mono, |token| self.poller.wake_in(delay, token))
+    /// As [`Poller::retry`]. It is not watched meanwhile, since a ready descriptor would defeat the backoff.
+    pub fn pause_and_retry(&mut self, error: impl Display) {
+        self.want(Interest::empty());
+        self.retry(error);
+    }
+
+    pub fn retry(&self, error: impl Display) {
+        if let Some(wake) = self.poller.wake(self.inner.as_fd().as_raw_fd() as usize) {
+            self.poller.retry(wake, error);
+        }
     }
 }
 
@@ -163,7 +193,7 @@ impl<T: AsFd> DerefMut for Watched<T> {
 
 /// A descriptor that blocked would halt every run.
 pub fn never_block(fd: impl AsFd) {
-    if let Err(errno) = rustix::io::ioctl_fionbio(fd, true) {
-        tracing::warn!(%errno, "cannot make a descriptor non-blocking");
+    if let Err(error) = insist(|| rustix::io::ioctl_fionbio(&fd, true)) {
+        tracing::warn!(%error, "cannot make a descriptor non-blocking");
     }
 }

@@ -2,15 +2,19 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::poller::{Interest, Poller, Token, Watched};
-use super::room;
+use super::poller::{Interest, Poller, Wake, Watched};
+use super::room::Margin;
 use super::saved::{Keep, SavedProcess};
 use crate::api::{Descriptor, Text};
+use crate::backoff::{insist, may_pass};
 use crate::lifecycle::{Exit, LaunchFailure, RunId};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::spawn::{self, Report};
 use crate::linux::{self, clock, reexec};
+use crate::protocol::channel::SharedFd;
 use crate::protocol::keeper::{Descriptors, Notice, Phase, Program};
 
 /// For a launch that names no limit. Programs that use `select` fail above it.
@@ -21,7 +25,7 @@ pub struct Process {
     run: RunId,
     pub pid: Option<u32>,
     pub phase: Phase,
-    pidfd: Option<Watched<Pidfd>>,
+    pidfd: Option<Watched<Arc<Pidfd>>>,
     /// Open until the launch is decided.
     report: Option<Watched<Report>>,
     /// What the child reported, until it has ended too.
@@ -35,8 +39,8 @@ impl Process {
         match clone(program, descriptors) {
             Ok(child) => {
                 process.pid = Some(child.pid);
-                process.pidfd = Some(poller.adopt(child.pidfd, Token::Process(run)));
-                process.report = Some(poller.watch(child.report, Token::Process(run)));
+                process.pidfd = Some(poller.adopt(Arc::new(child.pidfd), Wake::Process(run)));
+                process.report = Some(poller.watch(child.report, Wake::Process(run)));
             }
             Err(failure) => process.phase = Phase::Failed { failure },
         }
@@ -45,9 +49,9 @@ impl Process {
 
     /// A process that another one launched.
     pub fn hold(poller: &Poller, run: RunId, pid: Option<u32>, pidfd: Option<Pidfd>) -> Self {
-        let pid = pid.or_else(|| pidfd.as_ref()?.pid().ok()?);
-        let pidfd = pidfd.filter(|pidfd| !room::is_reserved(pidfd));
-        let pidfd = pidfd.map(|pidfd| poller.watch(pidfd, Token::Process(run)));
+        let pid = pid.or_else(|| pidfd.as_ref().and_then(|pidfd| insist(|| pidfd.pid()).ok()?));
+        let pidfd = pidfd.filter(|pidfd| !Margin::Connection.excludes(pidfd));
+        let pidfd = pidfd.map(|pidfd| poller.watch(Arc::new(pidfd), Wake::Process(run)));
         Self { run, pid, phase: Phase::Started, pidfd, report: None, failure: None }
     }
 
@@ -55,57 +59,80 @@ impl Process {
         self.pidfd.as_ref().map(|pidfd| pidfd.as_fd())
     }
 
+    pub fn shared_pidfd(&self) -> Option<SharedFd> {
+        self.pidfd.as_deref().map(|pidfd| pidfd.clone() as SharedFd)
+    }
+
+    /// Whether it still holds the pipe on which the child reports its `exec`.
+    pub fn is_undecided(&self) -> bool {
+        self.report.is_some()
+    }
+
+    /// Sleeps until the launch is decided, or for `limit`.
+    pub fn await_exec(&self, limit: Duration) {
+        self.report.as_ref().map(|report| report.is_ready_within(limit));
+    }
+
     /// Looks at the kernel, and gives the notice of the next phase if that has come.
+    /// If the kernel cannot be asked, the phase stays as it is and the question is repeated later.
     pub fn advance(&mut self) -> Option<Notice> {
-        let (run, pidfd) = (self.run, self.pidfd.as_mut()?);
+        self.try_advance().unwrap_or_else(|error| {
+            self.report.iter_mut().for_each(|report| report.want(Interest::empty()));
+            self.pidfd.as_mut()?.pause_and_retry(error);
+            None
+        })
+    }
+
+    fn try_advance(&mut self) -> io::Result<Option<Notice>> {
+        let (run, Some(pidfd)) = (self.run, &mut self.pidfd) else {
+            return Ok(None);
+        };
         if let Some(report) = &mut self.report {
             report.want(Interest::IN);
-            self.failure = report.read()?.err();
-            self.report = None;
+            let Some(result) = report.read()? else {
+                return Ok(None);
+            };
+            (self.failure, self.report) = (result.err(), None);
         }
-        match self.phase {
+        Ok(match self.phase {
             Phase::Launching if self.failure.is_none() => {
                 pidfd.want(Interest::IN);
                 self.phase = Phase::Started;
                 self.pid.map(|pid| Notice::Started { run, pid })
             }
-            Phase::Launching | Phase::Started if !pidfd.has_ended().unwrap_or(false) => {
+            Phase::Launching | Phase::Started if !pidfd.has_ended()? => {
                 pidfd.want(Interest::IN);
                 None
             }
             Phase::Launching => {
                 pidfd.want(Interest::empty());
-                let failure = self.failure.take()?;
-                self.phase = Phase::Failed { failure: failure.clone() };
-                Some(Notice::Failed { run, failure })
+                self.failure.take().map(|failure| {
+                    self.phase = Phase::Failed { failure: failure.clone() };
+                    Notice::Failed { run, failure }
+                })
             }
             Phase::Started => {
                 pidfd.want(Interest::empty());
-                let (at, exit) = (clock::now(), self.exit());
+                let (at, exit) = (clock::now(), status(pidfd, self.pid)?);
                 self.phase = Phase::Exited { exit, at };
                 Some(Notice::Exited { run, exit, at })
             }
             Phase::Failed { .. } | Phase::Exited { .. } => None,
-        }
+        })
     }
 
-    /// Reads the status and leaves the zombie, which keeps it safe until the daemon has committed it.
-    fn exit(&self) -> Option<Exit> {
-        let pidfd = self.pidfd.as_ref()?;
-        pidfd.peek_child().ok().flatten().or_else(|| linux::process::exit_of(pidfd, self.pid?))
-    }
-
-    /// The pid that must not be reaped as an orphan's. Another parent's child may have given it up.
+    /// The pid that the orphan sweep must leave alone. A process that was another's child may have been
+    /// reaped by that one, and its pid given to a real orphan.
     pub fn guarded_pid(&self) -> Option<u32> {
         let ended = matches!(self.phase, Phase::Exited { .. });
         self.pid.filter(|_| self.pidfd.as_ref().is_some_and(|pidfd| !ended || pidfd.owns_pid()))
     }
 
     /// Reaps the process if it is a child and has ended. Otherwise it counts as an orphan from now on.
-    pub fn reap(&mut self) {
+    pub fn reap(&mut self, poller: &Poller) {
         self.report = None;
-        if let Some(pidfd) = self.pidfd.take() {
-            let _ = pidfd.reap_child();
+        if let Some(error) = self.pidfd.take().and_then(|pidfd| pidfd.reap_child().err()).filter(may_pass) {
+            poller.retry(Wake::Orphans, error);
         }
     }
 
@@ -122,14 +149,25 @@ impl Process {
     /// The first [`Self::advance`] watches its descriptors again.
     pub fn restore(poller: &Poller, run: RunId, saved: SavedProcess) -> io::Result<Self> {
         let [pidfd, report] = [saved.pidfd, saved.report].map(|fd| fd.map(reexec::inherit).transpose());
-        let pidfd = pidfd?.map(|fd| poller.adopt(fd.into(), Token::Process(run)));
-        let report = report?.map(|fd| poller.adopt(fd.into(), Token::Process(run)));
+        let pidfd = pidfd?.map(|fd| poller.adopt(Arc::new(fd.into()), Wake::Process(run)));
+        let report = report?.map(|fd| poller.adopt(fd.into(), Wake::Process(run)));
         Ok(Self { run, pid: saved.pid, phase: saved.phase, pidfd, report, failure: saved.failure })
     }
 }
 
+/// Reads an ended process's status and leaves the zombie, which keeps it safe until the daemon has committed it.
+fn status(pidfd: &Pidfd, pid: Option<u32>) -> io::Result<Option<Exit>> {
+    match (pidfd.peek_child(), pid) {
+        (Ok(Some(exit)), _) => Ok(Some(exit)),
+        (Err(error), _) if may_pass(&error) => Err(error),
+        // It is another process's child.
+        (_, Some(pid)) => Ok(linux::process::exit_of(pidfd, pid)),
+        (_, None) => Ok(None),
+    }
+}
+
 fn clone(program: &Program, descriptors: &Descriptors) -> Result<spawn::Child, LaunchFailure> {
-    if descriptors.values().any(room::is_reserved) {
+    if descriptors.values().any(|fd| Margin::Run.excludes(fd)) {
         let message = "cannot clone a process: the keeper has too many open files; end some runs, or raise its limit";
         return Err(LaunchFailure { step: "clone".into(), errno: Some(libc::EMFILE), message: message.into() });
     }

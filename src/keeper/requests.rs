@@ -2,23 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
 
+use super::Keeper;
 use super::peers::{Call, PeerId, Peers};
 use super::process::Process;
+use super::room::Margin;
 use super::run::Run;
 use super::saved::Follower;
-use super::{Keeper, room};
 use crate::api::{Descriptor, Text};
 use crate::crash::crash_point;
 use crate::lifecycle::RunId;
-use crate::linux::clock;
 use crate::protocol::channel::Frame;
 use crate::protocol::keeper::{Descriptors, Notice, PROTOCOL, Phase, Program, Reply, Request, Streams, Welcome};
-
-/// How long a new daemon may keep the keeper waiting while it is told of the runs. Whatever is
-/// queued instead takes a duplicate of each descriptor.
-const BRIEFING: Duration = Duration::from_secs(1);
 
 impl Keeper {
     /// Handles all that a connection has sent.
@@ -50,18 +45,17 @@ impl Keeper {
             Request::Hold { run, pid, streams, descriptors } => {
                 self.hold(run, pid, &streams, descriptors.into_iter().zip(fds).collect());
             }
-            Request::Release { run } => self.with_run(run, Run::release),
-            Request::Sync { call: number, run } => self.call_run(run, call(number), |run, call, peers| {
-                run.drain(peers);
-                peers.reply(call, Reply::Progress(run.progress()));
-            }),
+            Request::Release { run } => self.release(run),
+            Request::Sync { call: number, run } => {
+                self.call_run(run, call(number), |run, call, peers| run.sync(Some(call), peers));
+            }
             Request::Await { call: number, run, stream, offset } => {
                 self.call_run(run, call(number), |run, call, peers| {
                     run.follow(Follower { call, stream, offset }, peers)
                 });
             }
             Request::Taken { run, stream, offset } => self.with_run(run, |run, peers| run.taken(stream, offset, peers)),
-            Request::CloseOutput { run, stream } => self.with_run(run, |run, _| run.close_output(stream)),
+            Request::CloseOutput { run, stream } => self.with_run(run, |run, peers| run.close_output(stream, peers)),
             Request::Input { call: number, run, offset, close } => {
                 self.call_run(run, call(number), |run, call, peers| run.write(call, bytes, offset, close, peers));
             }
@@ -72,7 +66,7 @@ impl Keeper {
                 self.call_run(run, call(number), |run, call, peers| run.send(call, bytes, peers));
             }
             Request::Attach { run, size, read_only } => {
-                let socket = fds.pop().filter(|socket| !room::is_reserved(socket));
+                let socket = fds.pop().filter(|socket| !Margin::Viewer.excludes(socket));
                 if let Some((run, socket)) = self.runs.get_mut(&run).zip(socket) {
                     run.attach(&self.poller, socket, size, read_only);
                 }
@@ -96,7 +90,7 @@ impl Keeper {
         self.with_run(id, |run, peers| act(run, call, peers));
     }
 
-    /// Handles what earlier connections have sent, so that a dead daemon's last words come before the next one's first.
+    /// Handles what earlier connections have sent, so that a dead daemon's requests come before its successor's.
     fn catch_up(&mut self, peer: PeerId) {
         self.peers.older_than(peer).into_iter().for_each(|earlier| self.serve(earlier));
     }
@@ -106,16 +100,15 @@ impl Keeper {
         if let Some(previous) = self.peers.daemon.replace(peer).filter(|previous| *previous != peer) {
             self.peers.close(previous);
         }
-        self.revival.hello(self.peers.pid(peer), env, binary);
+        self.revival.hello(peer, &self.peers, env, binary);
         crash_point!("keeper.hello.received");
-        let deadline = clock::mono() + BRIEFING;
+        // All of this is queued at once, so no later notice can overtake it.
         for run in self.runs.values_mut() {
-            run.forget_followers();
+            run.forget_calls();
             run.brief(&mut self.peers);
-            self.peers.flush_until(peer, deadline);
         }
         crash_point!("keeper.hello.briefed");
-        self.peers.tell_daemon(&Notice::Welcome(self.welcome()), &[]);
+        self.peers.tell_daemon(&Notice::Welcome(self.welcome()), Vec::new());
     }
 
     pub(super) fn welcome(&self) -> Welcome {
@@ -133,13 +126,17 @@ impl Keeper {
             return;
         }
         crash_point!("keeper.launch.received");
+        let crowded = self.make_room(&mut descriptors);
         let process = Process::launch(&self.poller, id, program, &descriptors);
         crash_point!("keeper.launch.cloned");
         if let Phase::Failed { failure } = &process.phase {
             descriptors.clear();
-            self.peers.tell_daemon(&Notice::Failed { run: id, failure: failure.clone() }, &[]);
+            self.peers.tell_daemon(&Notice::Failed { run: id, failure: failure.clone() }, Vec::new());
         }
         self.insert(id, process, streams, descriptors);
+        if crowded {
+            self.settle_launches(id);
+        }
     }
 
     fn hold(&mut self, id: RunId, pid: Option<u32>, streams: &Streams, mut descriptors: Descriptors) {
@@ -147,6 +144,7 @@ impl Keeper {
             return;
         }
         crash_point!("keeper.hold.received");
+        self.make_room(&mut descriptors);
         let process = Process::hold(&self.poller, id, pid, descriptors.remove(&Descriptor::Pidfd).map(Into::into));
         match self.runs.get_mut(&id) {
             Some(run) if matches!(run.process.phase, Phase::Started) => run.process = process,
@@ -156,18 +154,23 @@ impl Keeper {
     }
 
     fn insert(&mut self, id: RunId, process: Process, streams: &Streams, descriptors: Descriptors) {
-        let run = Run::new(&self.poller, &self.options.home, id, process, streams, descriptors);
+        let run = Run::new(&self.poller, &self.options.home, &self.log_room, id, process, streams, descriptors);
         self.runs.insert(id, Box::new(run));
+    }
+
+    fn release(&mut self, id: RunId) {
+        let poller = self.poller.clone();
+        self.with_run(id, |run, peers| run.release(&poller, peers));
     }
 
     fn exit(&mut self) {
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
-            self.with_run(id, Run::release);
+            self.release(id);
         }
         self.done = true;
     }
 
-    /// A later daemon's call is still owed its reply.
+    /// A newer daemon may send a request that this keeper does not know. If that is a call, it still gets a reply.
     fn refuse_unknown(&mut self, peer: PeerId, message: &serde_json::Value) {
         let Some((name, fields)) = message.as_object().and_then(|message| message.iter().next()) else {
             return;

@@ -1,36 +1,48 @@
 //! Staying below the descriptor limit.
 //!
 //! The kernel gives out the lowest free number, so a high one means that all below it are in use.
-//! New work with such a number is refused. That leaves the rest for writing logs, receiving
-//! messages and taking a new daemon's connection, without which no run could be released.
+//! Each kind of descriptor is kept out of the last so many numbers. The very last are left for writing
+//! logs, receiving messages and starting a daemon, without which no run could be released.
+//!
+//! The daemon keeps about 72 numbers of the same limit free of runs. The keeper's own 14 and
+//! [`Margin::Run`] fit in those, so it can hold every run that a daemon admits.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Numbers that no launch or attached client may have.
-const RESERVE: u64 = 48;
-/// Numbers that no connection may have either.
-const LAST_RESORT: u64 = 20;
+use crate::backoff::insist;
+
+/// How many of the last numbers a kind of descriptor must leave free.
+#[derive(Clone, Copy)]
+pub enum Margin {
+    /// An attached client. From here on, launches also wait for each other.
+    Viewer = 48,
+    /// What is sent with a launch.
+    Run = 36,
+    /// A connection to the keeper, or the pidfd of a run that is handed over.
+    Connection = 20,
+}
+
+impl Margin {
+    pub fn excludes(self, fd: impl AsFd) -> bool {
+        getrlimit(Resource::Nofile).current.is_some_and(|limit| fd.as_fd().as_raw_fd() as u64 + self as u64 >= limit)
+    }
+}
+
+/// Moves a descriptor to the lowest free number, if that is below its own.
+pub fn lower(fd: &mut OwnedFd) {
+    if let Some(lower) = fd.try_clone().ok().filter(|copy| copy.as_raw_fd() < fd.as_raw_fd()) {
+        *fd = lower;
+    }
+}
 
 /// Raises soft limits to the hard ones, so that the first caller's `ulimit -S` does not stick to every later agent.
 pub fn raise_limits() {
     for resource in [Resource::Nofile, Resource::As, Resource::Cpu, Resource::Data, Resource::Fsize, Resource::Nproc] {
         let hard = getrlimit(resource).maximum;
-        if let Err(errno) = setrlimit(resource, Rlimit { current: hard, maximum: hard }) {
-            tracing::warn!(?resource, %errno, "cannot raise a limit");
+        if let Err(error) = insist(|| setrlimit(resource, Rlimit { current: hard, maximum: hard })) {
+            tracing::warn!(?resource, %error, "cannot raise a limit");
         }
     }
-}
-
-fn is_among_last(count: u64, fd: impl AsFd) -> bool {
-    getrlimit(Resource::Nofile).current.is_some_and(|limit| fd.as_fd().as_raw_fd() as u64 + count >= limit)
-}
-
-pub fn is_reserved(fd: impl AsFd) -> bool {
-    is_among_last(RESERVE, fd)
-}
-
-pub fn is_last_resort(fd: impl AsFd) -> bool {
-    is_among_last(LAST_RESORT, fd)
 }

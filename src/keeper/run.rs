@@ -1,21 +1,25 @@
 //! One run that the keeper holds: its process and its streams together.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::input::{Input, Write};
 use super::output::Output;
 use super::peers::{Call, Peers};
-use super::poller::{Poller, Token};
+use super::poller::{Poller, Wake};
 use super::process::Process;
 use super::saved::{Follower, Keep, SavedRun};
 use super::terminal::Terminal;
 use crate::api::{Descriptor, Stream, TtySize, limits};
+use crate::backoff::insist;
 use crate::crash::crash_point;
 use crate::home::Home;
 use crate::lifecycle::RunId;
 use crate::linux::{pty, reexec};
-use crate::logs::Writer;
+use crate::logs::{Room, Writer};
+use crate::protocol::channel::SharedFd;
 use crate::protocol::keeper::{Descriptors, Held, Notice, Progress, Reply, Streams};
 use crate::screen::Screen;
 
@@ -33,6 +37,8 @@ pub struct Run {
     input: Input,
     terminal: Option<Box<Terminal>>,
     followers: Vec<Follower>,
+    /// `Sync` calls that wait for a delayed log.
+    syncs: Vec<Call>,
     released: bool,
 }
 
@@ -41,6 +47,7 @@ impl Run {
     pub fn new(
         poller: &Poller,
         home: &Home,
+        room: &Room,
         id: RunId,
         process: Process,
         streams: &Streams,
@@ -49,19 +56,21 @@ impl Run {
         let outputs = STREAMS.map(|stream| Output::new(poller, id, stream, &mut descriptors));
         let (master, stdin) = (streams.terminal.and(outputs[0].source()), descriptors.remove(&Descriptor::Input));
         drop(descriptors);
-        // Writing is watched apart from reading, which takes a descriptor of its own.
-        let input = master.map_or(stdin, |master| master.try_clone_to_owned().ok());
-        let size = master.and_then(|master| pty::size(master).ok()).map(TtySize::from).or(streams.terminal);
+        let input = master.cloned().or(stdin.map(Arc::new));
+        let input = Input::new(poller, id, input, master.is_some(), streams.progress.input_bytes);
+        let size = master.and_then(|master| insist(|| pty::size(master.as_fd())).ok());
+        let size = size.map(TtySize::from).or(streams.terminal);
         Self {
             id,
             process,
-            log: Writer::open(home.logs(id), streams),
+            log: Writer::open(home.logs(id), streams, room),
             log_max: streams.log_max,
             lossless: streams.lossless,
             outputs,
-            input: Input::new(input.map(|fd| poller.adopt(fd, Token::Input(id))), streams.progress.input_bytes),
+            input,
             terminal: size.map(|size| Box::new(Terminal::new(Screen::open(home.logs(id), size)))),
             followers: Vec::new(),
+            syncs: Vec::new(),
             released: false,
         }
     }
@@ -80,17 +89,18 @@ impl Run {
         Streams { log_max: self.log_max, lossless: self.lossless, terminal, progress: self.progress() }
     }
 
-    fn stream_descriptors(&self) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
-        let input = self.input.fd().filter(|_| self.terminal.is_none()).map(|fd| (Descriptor::Input, fd));
+    fn stream_descriptors(&self) -> impl Iterator<Item = (Descriptor, &Arc<OwnedFd>)> {
+        let input = self.input.pipe().map(|fd| (Descriptor::Input, fd));
         self.outputs.iter().flat_map(Output::descriptors).chain(input)
     }
 
     /// Tells a new daemon all about the run.
     pub fn brief(&self, peers: &mut Peers) {
-        let pidfd = self.process.pidfd().map(|fd| (Descriptor::Pidfd, fd));
-        let (descriptors, fds): (_, Vec<_>) = self.stream_descriptors().chain(pidfd).unzip();
+        let pidfd = self.process.shared_pidfd().map(|fd| (Descriptor::Pidfd, fd));
+        let streams = self.stream_descriptors().map(|(purpose, fd)| (purpose, fd.clone() as SharedFd));
+        let (descriptors, fds) = streams.chain(pidfd).unzip();
         let held = Held { pid: self.process.pid, phase: self.process.phase.clone(), streams: self.streams() };
-        peers.tell_daemon(&Notice::Holding { run: self.id, held, descriptors }, &fds);
+        peers.tell_daemon(&Notice::Holding { run: self.id, held, descriptors }, fds);
     }
 
     /// Tells the daemon of the process's next phase, if that has come.
@@ -98,12 +108,12 @@ impl Run {
         match self.process.advance() {
             Some(notice @ Notice::Started { .. }) => {
                 crash_point!("keeper.launch.executed");
-                peers.tell_daemon(&notice, self.process.pidfd().as_slice());
+                peers.tell_daemon(&notice, Vec::from_iter(self.process.shared_pidfd()));
                 crash_point!("keeper.launch.told");
             }
             Some(notice) => {
                 crash_point!("keeper.exit.seen");
-                peers.tell_daemon(&notice, &[]);
+                peers.tell_daemon(&notice, Vec::new());
                 crash_point!("keeper.exit.told");
             }
             None => {}
@@ -111,7 +121,7 @@ impl Run {
     }
 
     /// Gives a stream one turn, and says whether it may have more.
-    pub fn pump(&mut self, stream: Stream, peers: &mut Peers) -> bool {
+    fn pump(&mut self, stream: Stream, peers: &mut Peers) -> bool {
         let more = self.outputs[stream as usize].pump(&mut self.log, |bytes| {
             if let Some(terminal) = &mut self.terminal {
                 terminal.show(bytes, &mut self.input);
@@ -128,8 +138,37 @@ impl Run {
         more
     }
 
+    /// Logs a stream that was reported ready or is due for a retry.
+    pub fn serve_output(&mut self, stream: Stream, peers: &mut Peers) {
+        if self.syncs.is_empty() {
+            self.pump(stream, peers);
+        } else {
+            self.sync(None, peers);
+        }
+    }
+
+    /// Answers `call`, and earlier ones, once all the output that can be read now is logged.
+    pub fn sync(&mut self, call: Option<Call>, peers: &mut Peers) {
+        self.syncs.extend(call);
+        self.drain(peers);
+        if !self.is_delayed() {
+            self.answer_syncs(peers);
+        }
+    }
+
+    fn answer_syncs(&mut self, peers: &mut Peers) {
+        for call in std::mem::take(&mut self.syncs) {
+            peers.reply(call, Reply::Progress(self.progress()));
+        }
+    }
+
+    /// Whether a fault that should pass keeps some output out of the log.
+    pub fn is_delayed(&self) -> bool {
+        self.outputs.iter().any(|output| output.is_delayed)
+    }
+
     /// Logs all the output that can be read now.
-    pub fn drain(&mut self, peers: &mut Peers) {
+    fn drain(&mut self, peers: &mut Peers) {
         for stream in STREAMS {
             let _ = (0..DRAIN_TURNS).all(|_| self.pump(stream, peers));
         }
@@ -148,17 +187,21 @@ impl Run {
     }
 
     /// Drops the calls of daemons that are gone.
-    pub fn forget_followers(&mut self) {
-        self.followers = Vec::new();
+    pub fn forget_calls(&mut self) {
+        (self.followers, self.syncs) = Default::default();
     }
 
     pub fn taken(&mut self, stream: Stream, offset: u64, peers: &mut Peers) {
         self.log.taken(stream, offset);
-        self.pump(stream, peers);
+        self.serve_output(stream, peers);
     }
 
-    pub fn close_output(&mut self, stream: Stream) {
+    pub fn close_output(&mut self, stream: Stream, peers: &mut Peers) {
         self.outputs[stream as usize].close_source();
+        // A retry for this source may have been all that a call waited for.
+        if self.is_delayed() {
+            self.sync(None, peers);
+        }
     }
 
     /// Writes what waits for the run, and what waits for its attached clients.
@@ -209,6 +252,10 @@ impl Run {
         terminal.flush(!self.input.is_busy());
     }
 
+    pub fn drop_viewer(&mut self) -> bool {
+        self.terminal.as_mut().is_some_and(|terminal| terminal.drop_client())
+    }
+
     pub fn serve_viewers(&mut self, peers: &mut Peers) {
         if let Some(terminal) = &mut self.terminal {
             terminal.listen(&mut self.input);
@@ -225,29 +272,34 @@ impl Run {
     }
 
     /// The run's end is committed, so the zombie that kept its status can go.
-    pub fn release(&mut self, peers: &mut Peers) {
+    pub fn release(&mut self, poller: &Poller, peers: &mut Peers) {
         crash_point!("keeper.release.received");
         self.released = true;
-        self.process.reap();
+        self.process.reap(poller);
         crash_point!("keeper.release.reaped");
         self.log.lift_cap();
         self.drain(peers);
     }
 
-    /// Whether it is released, and no foreground client has more to log.
-    pub fn is_over(&self) -> bool {
-        self.released && !self.outputs.iter().any(Output::is_relayed)
+    /// Logs what a released run has left, and says whether its log is now complete.
+    pub fn finish(&mut self, peers: &mut Peers) -> bool {
+        // A foreground client may have more to log.
+        if !self.released || self.outputs.iter().any(Output::is_relayed) {
+            return false;
+        }
+        self.drain(peers);
+        !self.is_delayed()
     }
 
     /// Settles every call and closes every stream. Attached clients may still be owed output.
     pub fn close(mut self, peers: &mut Peers) -> Option<Box<Terminal>> {
         self.input.close();
-        self.drain(peers);
         self.flush(peers);
+        self.answer_syncs(peers);
         let progress = self.progress();
         crash_point!("keeper.release.logged");
         drop(self.outputs);
-        peers.tell_daemon(&Notice::Closed { run: self.id, progress }, &[]);
+        peers.tell_daemon(&Notice::Closed { run: self.id, progress }, Vec::new());
         self.followers.iter().for_each(|follower| peers.reply(follower.call, Reply::Progress(progress)));
         self.terminal
     }
@@ -257,20 +309,29 @@ impl Run {
             id: self.id,
             process: self.process.save(keep),
             streams: self.streams(),
-            descriptors: self.stream_descriptors().map(|(purpose, fd)| (purpose, keep.add(fd))).collect(),
+            descriptors: self.stream_descriptors().map(|(purpose, fd)| (purpose, keep.add(fd.as_fd()))).collect(),
             writes: self.input.queue.iter().cloned().collect(),
             viewers: self.terminal.as_ref().map(|terminal| terminal.save(keep)).unwrap_or_default(),
             followers: self.followers.clone(),
             released: self.released,
+            syncs: self.syncs.clone(),
+            unwritten: STREAMS.map(|stream| self.log.unwritten(stream).to_vec().into()),
         }
     }
 
-    pub fn restore(poller: &Poller, home: &Home, saved: SavedRun, peers: &mut Peers) -> io::Result<Self> {
+    pub fn restore(poller: &Poller, home: &Home, room: &Room, saved: SavedRun, peers: &mut Peers) -> io::Result<Self> {
         let descriptors = saved.descriptors.into_iter().map(|(purpose, fd)| Ok((purpose, reexec::inherit(fd)?)));
         let process = Process::restore(poller, saved.id, saved.process)?;
         let mut run =
-            Self::new(poller, home, saved.id, process, &saved.streams, descriptors.collect::<io::Result<_>>()?);
-        (run.input.queue, run.followers) = (saved.writes.into(), saved.followers);
+            Self::new(poller, home, room, saved.id, process, &saved.streams, descriptors.collect::<io::Result<_>>()?);
+        (run.input.queue, run.followers, run.syncs) = (saved.writes.into(), saved.followers, saved.syncs);
+        for (stream, bytes) in STREAMS.into_iter().zip(saved.unwritten) {
+            if !bytes.as_bytes().is_empty() {
+                run.log.append(stream, bytes.as_bytes());
+            }
+            // The previous binary's retries ended with it.
+            poller.wake_in(Duration::ZERO, Wake::Output(run.id, stream));
+        }
         for viewer in saved.viewers {
             run.attach(poller, reexec::inherit(viewer.fd)?, None, viewer.read_only);
         }

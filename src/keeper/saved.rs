@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::input::Write;
 use super::peers::{Call, PeerId};
-use super::revival::Standing;
-use crate::api::{Descriptor, Stream};
+use super::revival::DaemonState;
+use crate::api::{Descriptor, Stream, Text};
+use crate::backoff::insist;
 use crate::lifecycle::{LaunchFailure, RunId};
 use crate::protocol::keeper::{Phase, Streams};
 
@@ -56,7 +57,7 @@ impl Saved {
             format: u32,
         }
         let mut json = Vec::new();
-        file.read_to_end(&mut json)?;
+        insist(|| file.read_to_end(&mut json))?;
         match serde_json::from_slice::<Header>(&json)?.format {
             ..=FORMAT => Ok(serde_json::from_slice(&json)?),
             newer => Err(io::Error::other(format!("it has format {newer}, and this binary reads up to {FORMAT}"))),
@@ -74,7 +75,8 @@ pub struct SavedPeers {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedRevival {
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: DaemonState,
     /// Its pid and pidfd.
     pub daemon: Option<(u32, RawFd)>,
     pub child: Option<SavedHelper>,
@@ -85,7 +87,8 @@ pub struct SavedHelper {
     pub pid: u32,
     pub pidfd: RawFd,
     pub report: RawFd,
-    pub words: RawFd,
+    #[serde(rename = "words")]
+    pub output: RawFd,
 }
 
 /// A terminal's screen is not here: it is rebuilt from the log.
@@ -99,6 +102,12 @@ pub struct SavedRun {
     pub viewers: Vec<SavedViewer>,
     pub followers: Vec<Follower>,
     pub released: bool,
+    /// `Sync` calls that wait for a delayed log.
+    #[serde(default)]
+    pub syncs: Vec<Call>,
+    /// Of stdout and stderr, what was read and is not in the log yet.
+    #[serde(default)]
+    pub unwritten: [Text; 2],
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,9 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::input::{Input, Write};
-use super::poller::{Interest, Poller, Token, Watched};
+use super::poller::{Interest, Poller, Wake, Watched};
 use super::saved::{Keep, SavedViewer};
 use crate::api::TtySize;
+use crate::backoff::insist;
 use crate::lifecycle::RunId;
 use crate::linux::pty;
 use crate::screen::Screen;
@@ -26,14 +27,19 @@ impl Terminal {
 
     pub fn attach(&mut self, poller: &Poller, run: RunId, socket: OwnedFd, read_only: bool) {
         match Viewer::new(socket, read_only) {
-            Ok(viewer) => self.clients.push(poller.watch(viewer, Token::Viewers(run))),
+            Ok(viewer) => self.clients.push(poller.watch(viewer, Wake::Viewers(run))),
             Err(error) => tracing::warn!(%run, %error, "cannot attach a client"),
         }
     }
 
+    /// Disconnects the newest client to free its descriptor, and says whether there was one.
+    pub fn drop_client(&mut self) -> bool {
+        self.clients.pop().is_some()
+    }
+
     pub fn resize(&mut self, master: BorrowedFd<'_>, size: TtySize) {
         self.screen.resize(size);
-        if let Err(error) = pty::resize(master, self.screen.size().into()) {
+        if let Err(error) = insist(|| pty::resize(master, self.screen.size().into())) {
             tracing::warn!(%error, "cannot resize a terminal");
         }
         self.clients.iter_mut().for_each(|client| client.redraw());
@@ -52,7 +58,8 @@ impl Terminal {
     pub fn listen(&mut self, input: &mut Input) {
         let mut resized = None;
         self.clients.retain_mut(|client| {
-            // Keys that a resize precedes are out of the socket already, so nothing would announce them again.
+            // A resize may have keys behind it that were read from the socket already. epoll would not report
+            // those, so the turn never ends on a resize.
             let (mut taken, mut after_resize) = (0, false);
             while after_resize || (taken < TURN && !input.is_busy()) {
                 after_resize = match client.receive() {

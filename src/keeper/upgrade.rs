@@ -11,17 +11,19 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-use super::helper::{Ending, Helper, Task};
+use super::helper::{Helper, HelperExit, Task};
 use super::orphans::Orphans;
 use super::peers::{Call, Peers};
-use super::poller::{Poller, Token};
+use super::poller::{Poller, Wake};
 use super::revival::Revival;
 use super::run::Run;
 use super::saved::{FORMAT, Keep, Saved};
 use super::{Keeper, Options};
+use crate::backoff::insist;
 use crate::crash::crash_point;
 use crate::lifecycle::{Exit, Mono, Signal};
 use crate::linux::{clock, reexec};
+use crate::logs;
 use crate::protocol::keeper::Reply;
 
 /// How long the check and the wait for a quiet moment may take together.
@@ -45,7 +47,7 @@ impl Upgrade {
     }
 }
 
-/// The new binary's side of the check: reads the state from stdin, and gives the words to print.
+/// The new binary's side of the check: reads the state from stdin, and gives what to print.
 pub fn check_state() -> io::Result<&'static str> {
     Saved::read(io::stdin().lock()).map(|_| PASSED)
 }
@@ -58,8 +60,8 @@ impl Keeper {
             let state = self.save(call, &mut Keep::default()).to_file()?;
             let (args, env) = (&["vigil", "keeper", "--check-state"], &reexec::environment(std::env::vars_os()));
             let task = Task { binary: binary.as_fd(), args, env, cgroup: None, stdin: state.as_fd() };
-            let check = Some(Helper::start(&self.poller, Token::Upgrade, &task)?);
-            Ok(Upgrade { call, binary, check, deadline: self.poller.wake_in(PATIENCE, Token::Upgrade) })
+            let check = Some(Helper::start(&self.poller, Wake::Upgrade, &task)?);
+            Ok(Upgrade { call, binary, check, deadline: self.poller.wake_in(PATIENCE, Wake::Upgrade) })
         });
         crash_point!("keeper.upgrade.checking");
         match begun {
@@ -73,10 +75,10 @@ impl Keeper {
         let Some(upgrade) = &mut self.upgrade else {
             return;
         };
-        match upgrade.check.as_ref().and_then(Helper::ending) {
-            Some(Ending { exit: Some(Exit::Code(0)), words }) if words == PASSED => upgrade.check = None,
-            Some(Ending { words, .. }) => {
-                return self.abandon_upgrade(format!("it cannot take the keeper over: {words}"));
+        match upgrade.check.as_mut().and_then(Helper::reap) {
+            Some(HelperExit { exit: Some(Exit::Code(0)), message }) if message == PASSED => upgrade.check = None,
+            Some(HelperExit { message, .. }) => {
+                return self.abandon_upgrade(format!("it cannot take the keeper over: {message}"));
             }
             None => {}
         }
@@ -95,9 +97,9 @@ impl Keeper {
             return;
         };
         if let Some(check) = upgrade.check {
-            let _ = check.pidfd.signal(Signal(libc::SIGKILL));
+            let _ = insist(|| check.pidfd.signal(Signal(libc::SIGKILL)));
         }
-        self.poller.cancel(upgrade.deadline, Token::Upgrade);
+        self.poller.cancel(upgrade.deadline, Wake::Upgrade);
         self.peers.reply(upgrade.call, Reply::Refused { reason });
     }
 
@@ -123,28 +125,32 @@ impl Keeper {
         reexec::replace(upgrade.binary.as_fd(), &args, &reexec::environment(std::env::vars_os()), &keep.0)
     }
 
-    /// The new binary's side of the upgrade.
+    /// The new binary's side of the upgrade. Giving up here would orphan every agent, so each call in it is
+    /// repeated for as long as its failure may pass.
     pub(super) fn resume(options: Options, state: RawFd) -> io::Result<Self> {
         crash_point!("keeper.upgrade.executed");
         let saved = Saved::read(File::from(reexec::inherit(state)?))?;
         let poller = Poller::new()?;
         let mut peers = Peers::restore(&poller, saved.peers)?;
-        let mut runs = BTreeMap::new();
+        let (mut runs, log_room) = (BTreeMap::new(), logs::Room::default());
         for run in saved.runs {
-            runs.insert(run.id, Box::new(Run::restore(&poller, &options.home, run, &mut peers)?));
+            runs.insert(run.id, Box::new(Run::restore(&poller, &options.home, &log_room, run, &mut peers)?));
         }
         let mut keeper = Self {
             lock: reexec::inherit(saved.lock)?,
             orphans: Orphans::adopt(&poller)?,
-            revival: Revival::restore(&poller, &options, saved.revival)?,
+            revival: Revival::restore(&poller, &options, &peers, saved.revival)?,
             options,
             poller,
             peers,
             runs,
+            log_room,
             parting: BTreeMap::new(),
             upgrade: None,
             done: false,
         };
+        // The previous binary may have owed a sweep.
+        keeper.orphans.schedule();
         crash_point!("keeper.upgrade.restored");
         keeper.peers.reply(saved.call, Reply::Upgraded(keeper.welcome()));
         Ok(keeper)

@@ -11,6 +11,8 @@ use nix::fcntl::AtFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
 
+use crate::backoff::insist;
+
 /// Opens an executable, so that it stays the same file whatever is renamed over its path.
 pub fn open_binary(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
@@ -41,10 +43,10 @@ pub fn replace(
     let (args, env) = (c_strings(args)?, c_strings(env)?);
     let result = kept
         .iter()
-        .try_for_each(|fd| Ok(fcntl_setfd(fd, FdFlags::empty())?))
+        .try_for_each(|fd| insist(|| fcntl_setfd(fd, FdFlags::empty())))
         .and_then(|()| Ok(nix::unistd::execveat(binary, c"", &args, &env, AtFlags::AT_EMPTY_PATH)?));
     for fd in kept {
-        let _ = fcntl_setfd(fd, FdFlags::CLOEXEC);
+        let _ = insist(|| fcntl_setfd(fd, FdFlags::CLOEXEC));
     }
     result
 }
@@ -56,12 +58,11 @@ fn c_strings(texts: &[impl AsRef<OsStr>]) -> io::Result<Vec<CString>> {
 /// Takes a descriptor that the previous program left open. Each can be taken once.
 pub fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call only reads the flags of whatever has that number.
-    match unsafe { libc::fcntl(fd, libc::F_GETFD) } {
-        0 => {}
-        _ => return Err(io::Error::other(format!("descriptor {fd} was not inherited"))),
+    if !matches!(insist(|| nix::errno::Errno::result(unsafe { libc::fcntl(fd, libc::F_GETFD) })), Ok(0)) {
+        return Err(io::Error::other(format!("descriptor {fd} was not inherited")));
     }
     // SAFETY: it is open, and every descriptor that this program owns is close-on-exec, so this one has no owner.
     let owned = unsafe { OwnedFd::from_raw_fd(fd) };
-    fcntl_setfd(&owned, FdFlags::CLOEXEC)?;
+    insist(|| fcntl_setfd(&owned, FdFlags::CLOEXEC))?;
     Ok(owned)
 }

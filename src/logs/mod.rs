@@ -10,7 +10,9 @@
 mod driver;
 mod merged;
 mod reader;
+mod room;
 mod segment;
+mod series;
 #[cfg(test)]
 mod tests;
 mod times;
@@ -24,6 +26,7 @@ use std::path::Path;
 pub use driver::Driver;
 pub use merged::Merged;
 pub use reader::{Chunk, Reader};
+pub use room::Room;
 pub use writer::{Flow, Writer};
 
 use crate::api::Stream;

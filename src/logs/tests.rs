@@ -23,7 +23,7 @@ struct Run {
 impl Run {
     fn new(log_max: u64, lossless: bool) -> Self {
         let (home, streams) = (TempDir::new().unwrap(), Streams { log_max, lossless, ..Streams::default() });
-        let writer = Writer::open(home.path().join("run"), &streams);
+        let writer = Writer::open(home.path().join("run"), &streams, &Room::default());
         Self { home, streams, writer, pipe: rustix::pipe::pipe().unwrap() }
     }
 
@@ -89,7 +89,7 @@ fn a_cap_of_nothing_only_counts() {
     run.print(b"one");
     run.print(b"two");
     assert_eq!((run.kept().1, run.dropped()), (Vec::new(), 6));
-    assert_eq!(Writer::open(run.dir(), &run.streams).len(Stdout), 6);
+    assert_eq!(Writer::open(run.dir(), &run.streams, &Room::default()).len(Stdout), 6);
 }
 
 #[test]
@@ -118,9 +118,9 @@ fn a_disk_that_takes_nothing_costs_a_counted_gap() {
 fn a_disk_that_takes_nothing_holds_a_lossless_stream() {
     let mut run = Run::new(1024, true);
     run.break_disk();
-    assert_eq!(run.print(b"piped"), Flow::DiskFull);
+    assert_eq!(run.print(b"piped"), Flow::Stuck);
     run.writer.append(Stderr, b"read");
-    assert_eq!(run.writer.admit(Stderr), Err(Flow::DiskFull));
+    assert_eq!(run.writer.admit(Stderr), Err(Flow::Stuck));
     run.mend_disk();
     assert_eq!((run.pump(), run.writer.admit(Stderr)), (Flow::Empty, Ok(1020)));
     assert_eq!((run.kept(), run.dropped()), ((0, b"piped".into()), 0));
@@ -199,7 +199,7 @@ proptest! {
         let (mut run, mut all) = (Run::new(cap, false), Vec::new());
         for (bytes, how) in steps {
             if how == 0 {
-                run.writer = Writer::open(run.dir(), &run.streams);
+                run.writer = Writer::open(run.dir(), &run.streams, &Room::default());
             }
             if how == 1 {
                 run.writer.append(Stdout, &bytes);

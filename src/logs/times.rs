@@ -24,8 +24,8 @@ pub fn write(path: &Path, place: u64, mark: Mark) -> io::Result<()> {
     segment::open_for_writing(path)?.write_all_at(bytes.as_flattened(), place * MARK_BYTES)
 }
 
-pub fn count(path: &Path) -> u64 {
-    fs::metadata(path).map_or(0, |found| found.len() / MARK_BYTES)
+pub fn count(path: &Path) -> io::Result<u64> {
+    Ok(segment::if_present(fs::metadata(path))?.map_or(0, |found| found.len() / MARK_BYTES))
 }
 
 /// The marks from number `place` on.

@@ -1,39 +1,36 @@
-//! Writing a run's output within its cap. Between calls a writer holds no descriptor.
+//! Moving a run's output into its log, and deciding what happens to bytes that cannot be written.
+//!
+//! | Why they cannot be | An ordinary stream | A lossless one |
+//! |---|---|---|
+//! | The disk has no room for logs, or refuses them for good | drops and counts them | waits |
+//! | A fault that may pass, such as EMFILE or EIO | waits for [`FAULT_PATIENCE`], and then drops them | waits |
+//!
+//! Between calls a writer holds no descriptor.
 
-use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
 
-use super::Driver;
-use super::segment::{self, Segment};
-use super::times::{self, MARK_BYTES, Mark};
+use super::series::{Cap, Series};
+use super::{Driver, Room};
 use crate::api::Stream;
-use crate::lifecycle::{Moment, Mono};
+use crate::backoff::may_pass;
+use crate::lifecycle::Mono;
 use crate::linux::clock;
 use crate::protocol::keeper::{Progress, Streams};
 
 /// The most that one call moves, so that a noisy run cannot keep the others waiting.
 const TURN: u64 = 1 << 20;
 const COPY_SIZE: usize = 64 << 10;
-/// The cap is spread over this many segments, so a rotation drops that share of it.
-const SEGMENTS: u64 = 8;
-/// Shorter segments cost more to create than to fill. Only a cap below twice this gets them.
-const SEGMENT_MIN: u64 = 64 << 10;
-/// A reader holds the index of one segment in memory.
-const SEGMENT_MAX: u64 = 16 << 20;
-/// Output gets a new time this often, as long as the index is no larger than its segment and this allowance.
-const FINE: Duration = Duration::from_millis(1);
-const INDEX_ALLOWANCE: u64 = 4096;
-/// Output gets a new time this often, whatever the index's size.
-const COARSE: Duration = Duration::from_secs(1);
+/// How long output is held back for a fault that may pass.
+const FAULT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Why a writer stopped reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,55 +43,57 @@ pub enum Flow {
     Ended,
     /// A lossless stream is at its cap, until [`Writer::taken`].
     Held,
-    /// A lossless stream cannot be written. Try again after a while.
-    DiskFull,
+    /// A call failed, and should work soon. Try again after a while, and do not call the log complete.
+    Delayed,
+    /// A call failed, and nobody should wait for it to work. Try again after a while.
+    Stuck,
 }
 
 /// Both streams of one run.
 #[derive(Debug)]
 pub struct Writer {
     dir: PathBuf,
-    policy: Policy,
-    logs: [Log; 2],
-    last_output: Option<Mono>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Policy {
-    cap: u64,
-    /// No byte is dropped before it is taken.
-    lossless: bool,
+    cap: Cap,
     /// The run is over: what it left goes past the cap rather than wait.
     lifted: bool,
-}
-
-#[derive(Debug)]
-struct Log {
-    stream: Stream,
-    segments: VecDeque<Segment>,
-    /// The offset of the next byte.
-    end: u64,
-    taken: u64,
-    /// How many marks the newest segment has.
-    marks: u64,
-    /// When it got the last one, unless the other stream was written since.
-    marked: Option<Mono>,
-    overtaken: bool,
-    /// Bytes of a lossless stream that were read from a terminal and that the disk refused.
-    unwritten: Vec<u8>,
+    series: [Series; 2],
+    /// Bytes that were read from a terminal, and wait for the disk to take them.
+    unwritten: [Vec<u8>; 2],
+    /// The first and the latest failure since each stream was last written.
+    faults: [Option<(Mono, Mono)>; 2],
+    last_output: Option<Mono>,
 }
 
 impl Writer {
     /// Goes on from what is on disk, or from `streams.progress` where that is further.
-    pub fn open(dir: PathBuf, streams: &Streams) -> Self {
+    pub fn open(dir: PathBuf, streams: &Streams, room: &Room) -> Self {
         let done = &streams.progress;
-        let driver = streams.lossless.then(|| Driver::load(&dir).ok()).flatten().unwrap_or_default();
-        let logs = [
-            Log::open(&dir, Stream::Stdout, done.stdout_bytes, done.stdout_taken.max(driver.taken[0])),
-            Log::open(&dir, Stream::Stderr, done.stderr_bytes, done.stderr_taken.max(driver.taken[1])),
-        ];
-        let policy = Policy { cap: streams.log_max, lossless: streams.lossless, lifted: false };
-        Self { dir, policy, logs, last_output: done.last_output }
+        let mut writer = Self {
+            dir,
+            cap: Cap { bytes: streams.log_max, lossless: streams.lossless },
+            lifted: false,
+            series: [
+                Series::new(Stream::Stdout, room, done.stdout_bytes, done.stdout_taken),
+                Series::new(Stream::Stderr, room, done.stderr_bytes, done.stderr_taken),
+            ],
+            unwritten: Default::default(),
+            faults: [None; 2],
+            last_output: done.last_output,
+        };
+        // What fails here is tried again before the stream is read.
+        let _ = [Stream::Stdout, Stream::Stderr].map(|stream| writer.load(stream));
+        writer
+    }
+
+    fn load(&mut self, stream: Stream) -> io::Result<()> {
+        let series = &mut self.series[stream as usize];
+        if series.is_loaded() {
+            return Ok(());
+        }
+        if self.cap.lossless {
+            series.taken = series.taken.max(Driver::load(&self.dir)?.taken[stream as usize]);
+        }
+        series.load(&self.dir)
     }
 
     /// Logs what a pipe holds. The kernel moves the bytes, so each is in the pipe or in the file
@@ -102,138 +101,152 @@ impl Writer {
     pub fn pump(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> Flow {
         let stop = self.len(stream) + TURN;
         while self.len(stream) < stop {
-            let waiting = match waiting(pipe) {
-                Ok(waiting) => waiting,
-                Err(flow) => return flow,
-            };
-            let room = match self.admit(stream) {
-                Ok(room) => room.min(waiting),
-                Err(flow) => return flow,
-            };
-            let mut refused = false;
-            let spliced = self.store(stream, room, |file, mut position, most| {
-                let moved = splice(pipe, None, file, Some(&mut position), most, SpliceFlags::NONBLOCK);
-                refused = moved == Err(Errno::INVAL);
-                Ok(moved?)
-            });
-            match spliced {
-                Ok(()) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Flow::Empty,
-                Err(_) if self.policy.holds() && !refused => return Flow::DiskFull,
-                Err(_) => {
-                    if let Err(flow) = self.copy(stream, pipe, room) {
-                        return flow;
-                    }
-                }
+            if let Err(flow) = self.splice(stream, pipe) {
+                return flow;
             }
         }
         Flow::More
     }
 
-    /// For a file system that cannot splice, and to empty the pipe when the disk takes nothing.
-    fn copy(&mut self, stream: Stream, pipe: BorrowedFd<'_>, most: usize) -> Result<(), Flow> {
+    fn splice(&mut self, stream: Stream, pipe: BorrowedFd<'_>) -> Result<(), Flow> {
+        let admitted = self.admit(stream);
+        if let Err(flow @ (Flow::Delayed | Flow::Stuck)) = admitted {
+            return Err(flow);
+        }
+        let waiting = waiting(pipe).map_err(|errno| self.read_failed(stream, errno))??;
+        let most = admitted?.min(waiting);
+        let spliced = self.store(stream, most, |file, mut position, most| {
+            Ok(splice(pipe, None, file, Some(&mut position), most, SpliceFlags::NONBLOCK)?)
+        });
+        match spliced {
+            Ok(()) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(Flow::Empty),
+            // The file system cannot splice.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+            Err(error) => self.may_drop(stream, &error)?,
+        }
         let mut buffer = [0; COPY_SIZE];
         match rustix::io::read(pipe, &mut buffer[..most.min(COPY_SIZE)]) {
-            Err(Errno::AGAIN | Errno::INTR) => return Err(Flow::Empty),
-            Ok(0) | Err(_) => return Err(Flow::Ended),
+            Ok(0) => return Err(Flow::Ended),
             Ok(read) => self.append(stream, &buffer[..read]),
+            Err(errno) => return Err(self.read_failed(stream, errno)),
         }
         Ok(())
     }
 
+    /// What to do after a read of the stream's source failed. That is never its end.
+    pub fn read_failed(&mut self, stream: Stream, errno: Errno) -> Flow {
+        match errno {
+            Errno::AGAIN => Flow::Empty,
+            _ if self.is_worth_waiting(stream, &errno.into()) => Flow::Delayed,
+            _ => Flow::Stuck,
+        }
+    }
+
+    /// After the disk refused bytes: whether they are dropped, or else why they wait.
+    fn may_drop(&mut self, stream: Stream, error: &io::Error) -> Result<(), Flow> {
+        match self.is_worth_waiting(stream, error) {
+            true => Err(Flow::Delayed),
+            false if self.holds() => Err(Flow::Stuck),
+            false => Ok(()),
+        }
+    }
+
+    /// Notes a failure, and says whether it may pass and began less than [`FAULT_PATIENCE`] ago.
+    fn is_worth_waiting(&mut self, stream: Stream, error: &io::Error) -> bool {
+        if !may_pass(error) {
+            return false;
+        }
+        let (fault, now) = (&mut self.faults[stream as usize], clock::mono());
+        let first = fault.filter(|(_, latest)| now.since(*latest) < FAULT_PATIENCE).map(|(first, _)| first);
+        if first.is_none() {
+            tracing::warn!(%error, log = %self.dir.display(), "cannot log {stream}; holding it back");
+        }
+        let (first, _) = *fault.insert((first.unwrap_or(now), now));
+        now.since(first) < FAULT_PATIENCE
+    }
+
+    fn holds(&self) -> bool {
+        self.cap.lossless && !self.lifted
+    }
+
     /// The most bytes that may be read for [`Self::append`] now, or why none may.
     pub fn admit(&mut self, stream: Stream) -> Result<usize, Flow> {
-        if !self.logs[stream as usize].unwritten.is_empty() {
-            self.append(stream, &[]);
-        }
-        let log = &self.logs[stream as usize];
-        if !self.policy.holds() {
+        self.load(stream).or_else(|error| self.may_drop(stream, &error))?;
+        self.write_unwritten(stream)?;
+        if !self.holds() {
             return Ok(TURN as usize);
         }
-        if !log.unwritten.is_empty() {
-            return Err(Flow::DiskFull);
-        }
-        let untaken = log.segments.iter().filter(|segment| segment.end() > log.taken).map(|segment| segment.len);
-        match self.policy.cap.max(1).saturating_sub(untaken.sum()) {
+        match self.cap.bytes.max(1).saturating_sub(self.series[stream as usize].untaken()) {
             0 => Err(Flow::Held),
             room => Ok(room.min(TURN) as usize),
         }
     }
 
-    /// Logs bytes that were read already. What the disk refuses is counted as dropped, or kept
-    /// for the next [`Self::admit`] if the stream is lossless.
+    /// Logs bytes that were read already. Those that have to wait are kept for the next [`Self::admit`].
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) {
-        let mut earlier = std::mem::take(&mut self.logs[stream as usize].unwritten);
-        let mut rest = bytes;
-        if !earlier.is_empty() {
-            earlier.extend_from_slice(bytes);
-            rest = &earlier;
-        }
-        while !rest.is_empty() {
-            let before = self.len(stream);
-            if self.store(stream, rest.len(), |file, position, most| file.write_at(&rest[..most], position)).is_err() {
-                break;
-            }
-            rest = &rest[(self.len(stream) - before) as usize..];
-        }
-        if rest.is_empty() {
-            return;
-        }
+        self.unwritten[stream as usize].extend_from_slice(bytes);
         self.last_output = Some(clock::mono());
-        let log = &mut self.logs[stream as usize];
-        if self.policy.holds() {
-            log.unwritten = rest.to_vec();
-        } else {
-            log.skip(&self.dir, rest.len() as u64);
-        }
+        let _ = self.write_unwritten(stream);
     }
 
-    /// Has `write` put between one and `wanted` bytes at a position in the newest segment.
+    pub fn unwritten(&self, stream: Stream) -> &[u8] {
+        &self.unwritten[stream as usize]
+    }
+
+    fn write_unwritten(&mut self, stream: Stream) -> Result<(), Flow> {
+        let bytes = std::mem::take(&mut self.unwritten[stream as usize]);
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            let mut written = 0;
+            let stored = self.store(stream, rest.len(), |file, position, most| {
+                file.write_at(&rest[..most], position).inspect(|count| written = *count)
+            });
+            if let Err(error) = stored {
+                self.may_drop(stream, &error).inspect_err(|_| self.unwritten[stream as usize] = rest.to_vec())?;
+                self.series[stream as usize].skip(&self.dir, rest.len() as u64);
+                break;
+            }
+            rest = &rest[written..];
+        }
+        Ok(())
+    }
+
     fn store(
         &mut self,
         stream: Stream,
         wanted: usize,
         write: impl FnOnce(&File, u64, usize) -> io::Result<usize>,
     ) -> io::Result<()> {
-        if self.policy.cap == 0 && !self.policy.lossless {
+        if self.cap.bytes == 0 && !self.cap.lossless {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let (log, now) = (&mut self.logs[stream as usize], clock::now());
-        let (file, newest) = log.newest(&self.dir, self.policy.segment_size())?;
-        let room = log.make_room(&self.dir, self.policy).min(self.policy.segment_size() - newest.len);
-        log.mark(&self.dir, newest, now);
-        let written = match write(&file, newest.len, wanted.min(room as usize))? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            written => written as u64,
-        };
-        log.end += written;
-        log.segments.pop_back();
-        log.segments.push_back(Segment { start: newest.start, len: newest.len + written });
-        self.logs[1 - stream as usize].overtaken = true;
-        self.last_output = Some(now.mono);
+        self.load(stream)?;
+        let now = clock::now();
+        self.series[stream as usize].store(&self.dir, self.cap, now, wanted, write)?;
+        self.series[1 - stream as usize].overtaken = true;
+        (self.faults[stream as usize], self.last_output) = (None, Some(now.mono));
         Ok(())
     }
 
     /// A reader has every byte before `offset`.
     pub fn taken(&mut self, stream: Stream, offset: u64) {
-        let log = &mut self.logs[stream as usize];
-        log.taken = log.taken.max(offset.min(log.end));
+        let series = &mut self.series[stream as usize];
+        series.taken = series.taken.max(if series.is_loaded() { offset.min(series.end) } else { offset });
     }
 
-    /// Holds nothing back from now on, so that what an ended run left in its pipes can be logged.
+    /// Holds nothing back for a reader from now on, so that what an ended run left in its pipes can be logged.
     pub fn lift_cap(&mut self) {
-        self.policy.lifted = true;
-        self.append(Stream::Stdout, &[]);
-        self.append(Stream::Stderr, &[]);
+        self.lifted = true;
     }
 
     /// The bytes of a stream so far, dropped ones included.
     pub fn len(&self, stream: Stream) -> u64 {
-        self.logs[stream as usize].end
+        self.series[stream as usize].end
     }
 
     pub fn progress(&self, input_bytes: u64) -> Progress {
-        let [stdout, stderr] = &self.logs;
+        let [stdout, stderr] = &self.series;
         Progress {
             stdout_bytes: stdout.end,
             stderr_bytes: stderr.end,
@@ -246,104 +259,14 @@ impl Writer {
 }
 
 /// How many bytes a pipe holds, or why it holds none. Asking first spares a silent run its files.
-fn waiting(pipe: BorrowedFd<'_>) -> Result<usize, Flow> {
-    let count = || rustix::io::ioctl_fionread(pipe).map(|count| count as usize).map_err(|_| Flow::Ended);
+fn waiting(pipe: BorrowedFd<'_>) -> Result<Result<usize, Flow>, Errno> {
+    let count = || rustix::io::ioctl_fionread(pipe).map(|count| count as usize);
     if let waiting @ 1.. = count()? {
-        return Ok(waiting);
+        return Ok(Ok(waiting));
     }
-    let mut watched = [PollFd::new(&pipe, PollFlags::IN)];
-    if poll(&mut watched, Some(&Timespec::default())).unwrap_or(0) == 0 {
-        return Err(Flow::Empty);
+    if poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&Timespec::default()))? == 0 {
+        return Ok(Err(Flow::Empty));
     }
     // Ready, so either the last writer has gone or bytes have come in since.
-    Some(count()?).filter(|&waiting| waiting > 0).ok_or(Flow::Ended)
-}
-
-impl Policy {
-    fn holds(self) -> bool {
-        self.lossless && !self.lifted
-    }
-
-    fn segment_size(self) -> u64 {
-        (self.cap / SEGMENTS).clamp((self.cap / 2).clamp(1, SEGMENT_MIN), SEGMENT_MAX)
-    }
-}
-
-impl Log {
-    fn open(dir: &Path, stream: Stream, read: u64, taken: u64) -> Self {
-        let segments = VecDeque::from(segment::list(dir, stream).unwrap_or_default());
-        let end = segments.back().map_or(0, Segment::end).max(read);
-        let marks = segments.back().map_or(0, |newest| times::count(&segment::times_path(dir, stream, newest.start)));
-        Self { stream, segments, end, taken, marks, marked: None, overtaken: false, unwritten: Vec::new() }
-    }
-
-    /// The segment that takes the next byte, begun if the last one is full or a gap follows it.
-    fn newest(&mut self, dir: &Path, size: u64) -> io::Result<(File, Segment)> {
-        let open = |start| segment::open_for_writing(&segment::data_path(dir, self.stream, start));
-        if let Some(&newest) = self.segments.back().filter(|newest| newest.end() == self.end && newest.len < size) {
-            match segment::if_present(open(newest.start))? {
-                Some(file) => return Ok((file, newest)),
-                // Someone deleted the directory.
-                None => self.segments.clear(),
-            }
-        }
-        if self.segments.is_empty() {
-            super::create_dir(dir)?;
-        }
-        let file = open(self.end).inspect_err(|error| {
-            if error.kind() == io::ErrorKind::NotFound {
-                self.segments.clear();
-            }
-        })?;
-        let newest = Segment { start: self.end, len: 0 };
-        self.segments.push_back(newest);
-        (self.marks, self.marked) = (0, None);
-        Ok((file, newest))
-    }
-
-    /// Drops the oldest segments until the cap has room, and says how much. The newest always
-    /// stays, because its name is the record of how long the stream is.
-    fn make_room(&mut self, dir: &Path, policy: Policy) -> u64 {
-        loop {
-            let kept: u64 = self.segments.iter().map(|segment| segment.len).sum();
-            if kept < policy.cap {
-                return policy.cap - kept;
-            }
-            let oldest = self.segments[0];
-            if self.segments.len() == 1 || (policy.lossless && oldest.end() > self.taken) {
-                return TURN;
-            }
-            self.segments.pop_front();
-            self.remove(dir, oldest);
-        }
-    }
-
-    fn remove(&self, dir: &Path, segment: Segment) {
-        // A file that cannot be removed now goes with its run.
-        let _ = fs::remove_file(segment::times_path(dir, self.stream, segment.start));
-        let _ = fs::remove_file(segment::data_path(dir, self.stream, segment.start));
-    }
-
-    /// Comes before the bytes that it dates, so a reader never finds those without it.
-    fn mark(&mut self, dir: &Path, newest: Segment, now: Moment) {
-        let age = self.marked.map_or(Duration::MAX, |marked| now.mono.since(marked));
-        let affordable = self.marks * MARK_BYTES < newest.len + INDEX_ALLOWANCE;
-        if age >= COARSE || (affordable && (age >= FINE || self.overtaken)) {
-            let path = segment::times_path(dir, self.stream, newest.start);
-            if times::write(&path, self.marks, Mark { offset: self.end, time: now.wall }).is_ok() {
-                (self.marks, self.marked, self.overtaken) = (self.marks + 1, Some(now.mono), false);
-            }
-        }
-    }
-
-    /// Counts bytes as dropped. An empty segment needs no block, so even a full disk can often record the new length.
-    fn skip(&mut self, dir: &Path, count: u64) {
-        self.end += count;
-        let stale = self.segments.back().copied().filter(|newest| newest.len == 0);
-        let _ = self.newest(dir, 1);
-        if let Some(stale) = stale {
-            self.segments.retain(|segment| *segment != stale);
-            self.remove(dir, stale);
-        }
-    }
+    Ok(Some(count()?).filter(|&waiting| waiting > 0).ok_or(Flow::Ended))
 }

@@ -4,14 +4,17 @@
 //! number of descriptors), then the JSON, then the bytes. Descriptors travel with its first byte.
 
 use std::collections::VecDeque;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::backoff::insist;
 use crate::linux::socket;
 
 const HEADER: usize = 12;
@@ -27,52 +30,82 @@ pub struct Frame<T> {
     pub fds: Vec<OwnedFd>,
 }
 
+/// A descriptor that its owner and a queued message share, so that queueing takes no duplicate.
+pub type SharedFd = Arc<dyn AsFd + Send + Sync>;
+
+/// A frame that the socket has not taken all of.
+struct Unsent {
+    frame: Vec<u8>,
+    sent: usize,
+    fds: Vec<SharedFd>,
+}
+
+impl fmt::Debug for Unsent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes and {} descriptors", self.frame.len() - self.sent, self.fds.len())
+    }
+}
+
 /// One end of a connection, with what is not yet sent and not yet parsed.
 #[derive(Debug)]
 pub struct Channel {
     socket: UnixStream,
     inbox: Vec<u8>,
     inbox_fds: VecDeque<OwnedFd>,
-    outbox: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
+    outbox: VecDeque<Unsent>,
+    unsent_bytes: usize,
 }
 
 impl Channel {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket, inbox: Vec::new(), inbox_fds: VecDeque::new(), outbox: VecDeque::new() })
+        insist(|| socket.set_nonblocking(true))?;
+        Ok(Self { socket, inbox: Vec::new(), inbox_fds: VecDeque::new(), outbox: VecDeque::new(), unsent_bytes: 0 })
     }
 
-    /// Sends what the socket takes now and queues the rest for [`Self::flush`]. The caller keeps its descriptors.
+    /// Sends what the socket takes now and queues the rest for [`Self::flush`]. The caller keeps its
+    /// descriptors, so a message that has to wait takes a duplicate of each.
     pub fn send(&mut self, message: &impl Serialize, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut frame = vec![0; HEADER];
-        serde_json::to_writer(&mut frame, message)?;
-        let lengths = [frame.len() - HEADER, bytes.len(), fds.len()];
-        for (field, length) in frame.chunks_exact_mut(4).zip(lengths) {
-            field.copy_from_slice(&(length as u32).to_le_bytes());
-        }
-        frame.extend_from_slice(bytes);
+        let frame = encode(message, bytes, fds.len())?;
         let sent = if self.outbox.is_empty() { self.write(&frame, fds)? } else { 0 };
         if sent < frame.len() {
-            let unsent = if sent == 0 { fds } else { &[] };
-            let unsent = unsent.iter().map(BorrowedFd::try_clone_to_owned).collect::<io::Result<_>>()?;
-            self.outbox.push_back((frame.split_off(sent), unsent));
+            let duplicate = |fd: &BorrowedFd<'_>| Ok(Arc::new(fd.try_clone_to_owned()?) as SharedFd);
+            let fds = fds.iter().filter(|_| sent == 0).map(duplicate).collect::<io::Result<_>>()?;
+            self.push(Unsent { frame, sent, fds });
         }
         Ok(())
     }
 
-    /// Sends as much of the queue as the socket takes.
+    /// Queues a message for [`Self::flush`]. It makes no system call and takes no new descriptor.
+    pub fn queue(&mut self, message: &impl Serialize, fds: Vec<SharedFd>) -> io::Result<()> {
+        self.push(Unsent { frame: encode(message, &[], fds.len())?, sent: 0, fds });
+        Ok(())
+    }
+
+    fn push(&mut self, unsent: Unsent) {
+        self.unsent_bytes += unsent.frame.len() - unsent.sent;
+        self.outbox.push_back(unsent);
+    }
+
+    /// Sends as much of the queue as the socket takes. A failure leaves the rest queued, for another try.
     pub fn flush(&mut self) -> io::Result<()> {
-        while let Some((frame, fds)) = self.outbox.front() {
-            let sent = self.write(frame, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-            if sent == frame.len() {
-                self.outbox.pop_front();
-            } else if sent == 0 {
+        while let Some(Unsent { frame, sent, fds }) = self.outbox.front() {
+            let written = self.write(&frame[*sent..], &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+            if written == 0 {
                 break;
-            } else {
-                self.outbox[0] = (frame[sent..].to_vec(), Vec::new());
+            }
+            self.unsent_bytes -= written;
+            let first = &mut self.outbox[0];
+            first.sent += written;
+            first.fds.clear();
+            if first.sent == first.frame.len() {
+                self.outbox.pop_front();
             }
         }
         Ok(())
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes
     }
 
     /// Whether something is queued, so that the socket must be watched for room.
@@ -86,14 +119,19 @@ impl Channel {
     }
 
     /// The next whole message, if there is one. A closed connection is `UnexpectedEof`.
-    /// Call it until it gives none: a message that was read already makes the socket no readier.
+    /// Call it until it gives none, because epoll does not report messages that are in the buffer here.
+    ///
+    /// At its descriptor limit a process gets a message without its descriptors, which the kernel closes
+    /// (`MSG_CTRUNC`). That is `InvalidData`, and the two ends must start over on a new connection.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<Frame<T>>> {
         loop {
             if let Some(frame) = self.parse()? {
                 return Ok(Some(frame));
             }
             let mut chunk = [0; READ_SIZE];
-            match socket::receive(&self.socket, &mut chunk, &mut self.inbox_fds) {
+            // A header is completed by itself, or a later frame's descriptors could pass for ones that were cut off.
+            let most = if (1..HEADER).contains(&self.inbox.len()) { HEADER - self.inbox.len() } else { READ_SIZE };
+            match socket::receive(&self.socket, &mut chunk[..most], &mut self.inbox_fds) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok(read) => self.inbox.extend_from_slice(&chunk[..read]),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
@@ -102,29 +140,37 @@ impl Channel {
         }
     }
 
-    /// Sleeps until a message has come, flushing meanwhile. For callers with no event loop yet.
-    pub fn receive_blocking<T: DeserializeOwned>(&mut self) -> io::Result<Frame<T>> {
+    /// Sleeps until a message has come, flushing meanwhile. None means that `deadline` came first.
+    pub fn receive_by<T: DeserializeOwned>(&mut self, deadline: Instant) -> io::Result<Option<Frame<T>>> {
         loop {
             self.flush()?;
-            if let Some(frame) = self.receive()? {
+            let frame = self.receive()?;
+            if frame.is_some() || Instant::now() >= deadline {
                 return Ok(frame);
             }
-            self.wait(if self.has_unsent() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN })?;
+            self.wait(if self.has_unsent() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }, deadline)?;
         }
     }
 
-    /// Sleeps until the queue is sent.
+    /// As [`Self::receive_by`], and fails after a minute.
+    pub fn receive_blocking<T: DeserializeOwned>(&mut self) -> io::Result<Frame<T>> {
+        self.receive_by(Instant::now() + Duration::from_secs(60))?.ok_or(io::ErrorKind::TimedOut.into())
+    }
+
+    /// Sleeps until the queue is sent, and fails after a minute.
     pub fn flush_blocking(&mut self) -> io::Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(60);
         self.flush()?;
-        while self.has_unsent() {
-            self.wait(PollFlags::OUT)?;
+        while self.has_unsent() && Instant::now() < deadline {
+            self.wait(PollFlags::OUT, deadline)?;
             self.flush()?;
         }
-        Ok(())
+        if self.has_unsent() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
 
-    fn wait(&self, flags: PollFlags) -> io::Result<()> {
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.socket, flags)], None))?;
+    fn wait(&self, flags: PollFlags, deadline: Instant) -> io::Result<()> {
+        let left = || Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.socket, flags)], Some(&left())))?;
         Ok(())
     }
 
@@ -156,6 +202,17 @@ impl Channel {
         self.inbox.shrink_to(self.inbox.len().max(2 * READ_SIZE));
         Ok(Some(frame))
     }
+}
+
+fn encode(message: &impl Serialize, bytes: &[u8], fds: usize) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; HEADER];
+    serde_json::to_writer(&mut frame, message)?;
+    let lengths = [frame.len() - HEADER, bytes.len(), fds];
+    for (field, length) in frame.chunks_exact_mut(4).zip(lengths) {
+        field.copy_from_slice(&(length as u32).to_le_bytes());
+    }
+    frame.extend_from_slice(bytes);
+    Ok(frame)
 }
 
 impl AsFd for Channel {

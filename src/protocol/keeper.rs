@@ -54,7 +54,8 @@ pub enum Request {
     /// The run's end is committed: reap it, log what is left, close everything and send
     /// [`Notice::Closed`]. A foreground client's copy is logged to its end first.
     Release { run: RunId },
-    /// Log all the output that can be read now, and answer [`Reply::Progress`].
+    /// Log all the output that can be read now, and answer [`Reply::Progress`]. If a fault of the host
+    /// holds the log up, the answer waits for that. About `RunId(0)`, which no run has, this is a ping.
     Sync { call: u64, run: RunId },
     /// Answer [`Reply::Progress`] once the stream is longer than `offset`, or the run is closed.
     /// The oldest call is answered early when more wait than the daemon can have clients.

@@ -90,7 +90,7 @@ fn a_paste_is_bracketed_on_request_and_cannot_end_itself() {
 #[test]
 fn a_screen_is_rebuilt_after_the_log_has_dropped_its_beginning() {
     let dir = TempDir::new().unwrap();
-    let mut log = Writer::open(dir.path().into(), &Streams { log_max: 64, ..Streams::default() });
+    let mut log = Writer::open(dir.path().into(), &Streams { log_max: 64, ..Streams::default() }, &Default::default());
     let mut screen = Screen::open(dir.path().into(), TtySize::default());
     screen.resize(SMALL);
     for output in [EDITOR, &"\x1b[3;6H".repeat(200_000), " more\x1b[3"] {

@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::plan::{Fresh, Plan, SHELL, Target};
 use super::report::Step;
+use crate::backoff::{insist, may_pass};
 use crate::linux::cgroup::label::{BIRTH, Birth};
 use crate::linux::isolate;
 
@@ -46,15 +47,19 @@ pub(super) fn run(plan: &mut Plan) -> ! {
 pub(super) fn fail(plan: &Plan, step: Step, errno: Errno) -> ! {
     let _ = write_birth(plan, errno.raw_os_error());
     let parts = [&errno.raw_os_error().to_le_bytes()[..], &[step as u8], plan.subject(step).as_bytes()];
-    let _ = rustix::io::writev(borrow(plan.reporter), &parts.map(IoSlice::new));
+    // Without this report, the parent would take the exit for the command's own.
+    let _ = insist(|| rustix::io::writev(borrow(plan.reporter), &parts.map(IoSlice::new)));
     exit(if (step, errno) == (Step::Exec, Errno::NOENT) { 127 } else { 126 })
 }
 
 fn steps(plan: &mut Plan) -> Result<Infallible, (Step, Errno)> {
     let at = |step| move |errno| (step, errno);
-    // Until it closes its parent's sockets, nobody can see the parent dead. So whoever does finds
-    // the label written and the cgroup populated.
-    let _ = write_birth(plan, 0);
+    // The label comes first. The child still holds copies of its parent's sockets, so whoever sees those
+    // close finds the label written and the cgroup populated. A command that ran without it could be run twice.
+    match write_birth(plan, 0) {
+        Err(errno) if may_pass(&errno.into()) => return Err((Step::Cgroup, errno)),
+        _ => {}
+    }
     if let Some(cgroup) = plan.cgroup.filter(|_| plan.moves_itself) {
         join(borrow(cgroup)).map_err(at(Step::Cgroup))?;
     }

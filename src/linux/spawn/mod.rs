@@ -11,6 +11,7 @@ use std::ffi::OsStr;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -21,7 +22,11 @@ pub use self::report::Report;
 use self::report::Step;
 use super::pidfd::Pidfd;
 use super::{isolate, signals};
+use crate::backoff::insist;
 use crate::lifecycle::LaunchFailure;
+
+/// How long a detached process may take to reach its `exec`. In a frozen cgroup it never does.
+const EXEC_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A run's command.
 #[derive(Debug)]
@@ -83,7 +88,7 @@ pub struct ChildHold(PipeWriter);
 impl ChildHold {
     /// Lets the child go on. One that is dead already shows that on its pidfd.
     pub fn release(mut self) {
-        let _ = self.0.write(&[1]);
+        let _ = insist(|| self.0.write(&[1]));
     }
 }
 
@@ -129,7 +134,7 @@ pub fn own(process: &Own<'_>) -> Result<Child, LaunchFailure> {
     start(&mut own_plan(process, cgroup.as_ref())?)
 }
 
-/// Starts one of vigil's own processes as nobody's child here, and sleeps until it is executed.
+/// Starts one of vigil's own processes so that it is not this one's child, and sleeps until it is executed.
 pub fn own_detached(process: &Own<'_>) -> Result<(), LaunchFailure> {
     let cgroup = process.cgroup.map(open_cgroup).transpose()?;
     let mut plan = own_plan(process, cgroup.as_ref())?;
@@ -144,7 +149,7 @@ pub fn own_detached(process: &Own<'_>) -> Result<(), LaunchFailure> {
     drop(reporter);
     // With SIGCHLD ignored the kernel reaps it, and this fails once it has.
     let _ = retry_on_intr(|| waitpid(Some(between), WaitOptions::empty()));
-    report.wait()
+    report.wait_for(EXEC_PATIENCE)
 }
 
 fn own_plan(process: &Own<'_>, cgroup: Option<&OwnedFd>) -> Result<Plan, LaunchFailure> {
@@ -177,7 +182,7 @@ fn start(plan: &mut Plan) -> Result<Child, LaunchFailure> {
 /// A clone fails for want of resources, or because of the cgroup.
 fn step_of(errno: Errno) -> Step {
     match errno {
-        Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE => Step::Clone,
+        Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::NOSPC => Step::Clone,
         _ => Step::Cgroup,
     }
 }
@@ -237,8 +242,13 @@ fn fork(plan: &mut Plan) -> Result<(u32, Pidfd), Errno> {
     let spare = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let pid = raw_fork(|| child::run(plan))?;
     drop(spare);
-    // The child is not reaped yet, so the pid is still its own.
-    Ok((pid.as_raw_nonzero().get() as u32, pidfd_open(pid, PidfdFlags::empty())?.into()))
+    // The child is not reaped yet, so the pid is still its own. Its command may be running, so a
+    // failure can be reported only once the child is dead.
+    let pidfd = insist(|| pidfd_open(pid, PidfdFlags::empty())).map_err(|error| {
+        let _ = insist(|| rustix::process::kill_process(pid, rustix::process::Signal::KILL));
+        Errno::from_io_error(&error).unwrap_or(Errno::NOSYS)
+    })?;
+    Ok((pid.as_raw_nonzero().get() as u32, pidfd.into()))
 }
 
 /// Runs `in_child`, which must not allocate, in a new process that then exits.

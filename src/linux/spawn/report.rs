@@ -6,12 +6,14 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{PIPE_BUF, PipeFlags, pipe_with};
 use strum::{FromRepr, IntoStaticStr};
 
+use crate::backoff::insist;
 use crate::lifecycle::LaunchFailure;
 
 /// The most characters of a subject, which keeps a report within one atomic write.
@@ -66,24 +68,32 @@ impl Report {
 
     /// The result, which is given once. None while the child is on its way. A child that a signal
     /// killed on its way counts as executed, and has that signal as its status.
-    pub fn read(&self) -> Option<Result<(), LaunchFailure>> {
+    ///
+    /// An error says nothing about the child, whose command may be running.
+    pub fn read(&self) -> io::Result<Option<Result<(), LaunchFailure>>> {
         let mut buffer = [0; PIPE_BUF];
         match retry_on_intr(|| rustix::io::read(&self.0, &mut buffer)) {
-            Ok(length) => Some(decode(&buffer[..length]).map_or(Ok(()), Err)),
-            Err(Errno::AGAIN) => None,
-            Err(errno) => Some(Err(Step::Interrupted.failed("", &errno.into()))),
+            Ok(length) => Ok(Some(decode(&buffer[..length]).map_or(Ok(()), Err))),
+            Err(Errno::AGAIN) => Ok(None),
+            Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// Sleeps until there is a result to read, or for `limit`, and says whether there is one.
+    pub fn is_ready_within(&self, limit: Duration) -> bool {
+        let limit = Timespec::try_from(limit).ok();
+        insist(|| poll(&mut [PollFd::new(self, PollFlags::IN)], limit.as_ref())).is_ok_and(|ready| ready > 0)
     }
 
     /// Sleeps until there is a result.
     pub fn wait(&self) -> Result<(), LaunchFailure> {
-        loop {
-            retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], None))
-                .map_err(|errno| Step::Interrupted.failed("", &errno.into()))?;
-            if let Some(result) = self.read() {
-                return result;
-            }
-        }
+        self.wait_for(Duration::MAX)
+    }
+
+    pub(super) fn wait_for(&self, limit: Duration) -> Result<(), LaunchFailure> {
+        self.is_ready_within(limit);
+        let result = insist(|| self.read()?.ok_or(io::Error::from(io::ErrorKind::TimedOut)));
+        result.map_err(|error| Step::Interrupted.failed("", &error))?
     }
 }
 

@@ -1,0 +1,72 @@
+//! The bytes that all logs together may still write. The rest of the disk is kept for records.
+
+use std::cell::Cell;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::disk::Disk;
+
+/// One count, which its clones share. The disk is measured only when the count runs out.
+#[derive(Clone, Debug, Default)]
+pub struct Room(Rc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// What may be written before the disk is measured again.
+    allowance: Cell<u64>,
+    /// The sum of every [`Share::freed`].
+    set_aside: Cell<u64>,
+}
+
+/// One stream's access to the room.
+#[derive(Debug)]
+pub(super) struct Share {
+    room: Rc<Shared>,
+    /// What it freed by removing its own oldest segment. It may write that again even on a full disk.
+    freed: u64,
+}
+
+impl Share {
+    pub fn of(room: &Room) -> Self {
+        Self { room: room.0.clone(), freed: 0 }
+    }
+
+    /// The bytes that may be written in `dir` now.
+    pub fn available(&self, dir: &Path) -> io::Result<u64> {
+        match (self.freed, self.room.allowance.get()) {
+            (0, 0) => self.measure(dir),
+            (0, allowance) => Ok(allowance),
+            (freed, _) => Ok(freed),
+        }
+    }
+
+    /// Asks the disk how much any log may write.
+    pub fn measure(&self, dir: &Path) -> io::Result<u64> {
+        let disk = Disk::of(dir)?;
+        // Other programs fill the disk unseen. With steps this small, logs still stop well above the floor.
+        let step = disk.floor() / 2;
+        self.room.allowance.set(disk.room_for_logs().saturating_sub(self.room.set_aside.get()).min(step));
+        Ok(self.room.allowance.get())
+    }
+
+    pub fn spend(&mut self, bytes: u64) {
+        self.spend_shared(bytes.saturating_sub(self.freed));
+        self.set_freed(self.freed.saturating_sub(bytes));
+    }
+
+    pub fn spend_shared(&self, bytes: u64) {
+        self.room.allowance.set(self.room.allowance.get().saturating_sub(bytes));
+    }
+
+    pub fn set_freed(&mut self, bytes: u64) {
+        self.room.set_aside.set(self.room.set_aside.get() - self.freed + bytes);
+        self.freed = bytes;
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set_freed(0);
+    }
+}
