@@ -1,7 +1,6 @@
 //! What gives way near the descriptor limit. Runs and the daemon come first; attached clients and
 //! commands are disconnected for them, and connect again by themselves.
 
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use super::Keeper;
@@ -30,8 +29,7 @@ impl Keeper {
 
     /// Moves a new run's descriptors out of the margin if anything can give way, and says whether the limit is near.
     pub(super) fn make_room(&mut self, descriptors: &mut Descriptors) -> bool {
-        let highest = descriptors.values().max_by_key(|fd| fd.as_raw_fd());
-        if !highest.is_some_and(|fd| Margin::Viewer.excludes(fd)) {
+        if !Margin::Viewer.excludes_any(descriptors) {
             return false;
         }
         self.observe_launches();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::poller::{Interest, Poller, Wake, Watched};
-use super::room::Margin;
+use super::room::{self, Margin};
 use super::saved::{Keep, SavedProcess};
 use crate::api::{Descriptor, Text};
 use crate::backoff::{insist, may_pass};
@@ -33,11 +33,18 @@ pub struct Process {
 }
 
 impl Process {
-    /// Its phase is `Failed` at once if no process could be made.
-    pub fn launch(poller: &Poller, run: RunId, program: &Program, descriptors: &Descriptors) -> Self {
+    /// Its phase is `Failed` at once if no process could be made. The command's own ends of `descriptors` are closed.
+    pub fn launch(poller: &Poller, run: RunId, program: &Program, descriptors: &mut Descriptors) -> Self {
         let mut process = Self { run, pid: None, phase: Phase::Launching, pidfd: None, report: None, failure: None };
         match clone(program, descriptors) {
-            Ok(child) => {
+            Ok(mut child) => {
+                for purpose in [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr, Descriptor::Controlling] {
+                    descriptors.remove(&purpose);
+                }
+                // The pidfd was made last, so it has the highest number, and it stays for the run's whole life.
+                if Margin::Viewer.excludes(&child.pidfd) {
+                    room::lower(&mut child.pidfd);
+                }
                 process.pid = Some(child.pid);
                 process.pidfd = Some(poller.adopt(Arc::new(child.pidfd), Wake::Process(run)));
                 process.report = Some(poller.watch(child.report, Wake::Process(run)));
@@ -167,7 +174,7 @@ fn status(pidfd: &Pidfd, pid: Option<u32>) -> io::Result<Option<Exit>> {
 }
 
 fn clone(program: &Program, descriptors: &Descriptors) -> Result<spawn::Child, LaunchFailure> {
-    if descriptors.values().any(|fd| Margin::Run.excludes(fd)) {
+    if Margin::Run.excludes_any(descriptors) {
         let message = "cannot clone a process: the keeper has too many open files; end some runs, or raise its limit";
         return Err(LaunchFailure { step: "clone".into(), errno: Some(libc::EMFILE), message: message.into() });
     }

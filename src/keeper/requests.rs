@@ -127,7 +127,7 @@ impl Keeper {
         }
         crash_point!("keeper.launch.received");
         let crowded = self.make_room(&mut descriptors);
-        let process = Process::launch(&self.poller, id, program, &descriptors);
+        let process = Process::launch(&self.poller, id, program, &mut descriptors);
         crash_point!("keeper.launch.cloned");
         if let Phase::Failed { failure } = &process.phase {
             descriptors.clear();

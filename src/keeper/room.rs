@@ -12,6 +12,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::backoff::insist;
+use crate::protocol::keeper::Descriptors;
 
 /// How many of the last numbers a kind of descriptor must leave free.
 #[derive(Clone, Copy)]
@@ -25,15 +26,20 @@ pub enum Margin {
 }
 
 impl Margin {
+    pub fn excludes_any(self, descriptors: &Descriptors) -> bool {
+        descriptors.values().max_by_key(|fd| fd.as_raw_fd()).is_some_and(|highest| self.excludes(highest))
+    }
+
     pub fn excludes(self, fd: impl AsFd) -> bool {
         getrlimit(Resource::Nofile).current.is_some_and(|limit| fd.as_fd().as_raw_fd() as u64 + self as u64 >= limit)
     }
 }
 
 /// Moves a descriptor to the lowest free number, if that is below its own.
-pub fn lower(fd: &mut OwnedFd) {
-    if let Some(lower) = fd.try_clone().ok().filter(|copy| copy.as_raw_fd() < fd.as_raw_fd()) {
-        *fd = lower;
+pub fn lower<T: AsFd + From<OwnedFd>>(fd: &mut T) {
+    let number = fd.as_fd().as_raw_fd();
+    if let Some(lower) = fd.as_fd().try_clone_to_owned().ok().filter(|copy| copy.as_raw_fd() < number) {
+        *fd = lower.into();
     }
 }
 
