@@ -8,16 +8,18 @@ use tokio::io::Interest;
 use tokio::time::timeout;
 
 use super::{Context, Outcome, block_on, status, table, text};
-use crate::api::{Code, Result, Shutdown, Status, Upgrade};
+use crate::api::{Code, Error, Result, Shutdown, Status, Upgrade};
 use crate::backoff::Backoff;
 use crate::client::Client;
 use crate::home::Home;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{reactor, socket};
-use crate::start;
+use crate::start::{self, hung};
 
 /// How long vigil's processes get to exit, or to come back, once they have agreed to.
 const HANDOVER: Duration = Duration::from_secs(60);
+/// How long a daemon may take to give its status before it counts as hung.
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// Start, stop, upgrade or ask about vigil's own processes
 ///
@@ -71,13 +73,44 @@ pub fn run(args: Args, cx: &Context) -> Outcome {
 }
 
 async fn show(cx: &Context, client: &Client) -> Outcome {
-    print(cx, &client.status().await?)
+    print(cx, &status_unless_hung(client).await.ok_or_else(|| daemon_hangs(client))??)
+}
+
+/// The daemon's answer, or none if it takes a connection and then says nothing.
+pub(super) async fn status_unless_hung(client: &Client) -> Option<Result<Status>> {
+    match client.home() {
+        Some(home) if hung::daemon_backlog_is_full(home) => None,
+        Some(_) => timeout(SILENCE, client.status()).await.ok(),
+        // ssh may have to connect first, and may ask for a password.
+        None => timeout(HANDOVER, client.status()).await.ok(),
+    }
+}
+
+fn daemon_hangs(client: &Client) -> Error {
+    Code::DaemonUnreachable.error(hung::daemon_advice(client.home()))
+}
+
+/// Only the keeper can end itself, and reap the agents.
+fn require_keeper(client: &Client) -> Result<()> {
+    let hung = client.home().filter(|home| hung::keeper_hangs(home));
+    hung.map_or(Ok(()), |home| Err(Code::DaemonUnreachable.error(hung::keeper_advice(home))))
+}
+
+/// Returns only once a process that a stop needs has hung. The stop itself lasts as long as the agents' graces.
+async fn until_hung(client: &Client, all: bool) -> Result<Status> {
+    loop {
+        tokio::time::sleep(SILENCE).await;
+        status_unless_hung(client).await.ok_or_else(|| daemon_hangs(client))?.ok();
+        if all {
+            require_keeper(client)?;
+        }
+    }
 }
 
 fn print(cx: &Context, status: &Status) -> Outcome {
     let keeper = match (status.keeper_pid, &status.keeper_version) {
         (Some(pid), Some(version)) => format!("pid {pid}, version {version}"),
-        _ => "being replaced".to_owned(),
+        _ => "being replaced, or hung; `vigil doctor` says which".to_owned(),
     };
     let differs = format!("version {}; `vigil daemon upgrade` moves both processes to it", crate::VERSION);
     cx.print(status, || {
@@ -98,16 +131,24 @@ fn print(cx: &Context, status: &Status) -> Outcome {
 
 async fn stop(cx: &Context, all: bool) -> Outcome {
     let client = cx.client()?;
+    if all {
+        require_keeper(&client)?;
+    }
     // Agents outlive both processes, and only a daemon can end them on the record.
     let used = |home: &&Home| home.database().exists() || socket::connect(&home.keeper_socket()).is_ok();
     client.home().filter(|_| all).filter(used).map(start::daemon).transpose()?;
-    match client.status().await {
+    match status_unless_hung(&client).await.ok_or_else(|| daemon_hangs(&client))? {
         Err(error) if error.code == Code::DaemonUnreachable => {
             return cx.print(&json!({ "stopped": false }), || "no daemon is running");
         }
         answer => answer?,
     };
-    let last = client.stop_daemon(&Shutdown { all, host: false }).await?;
+    let shutdown = Shutdown { all, host: false };
+    let last = tokio::select! {
+        biased;
+        last = client.stop_daemon(&shutdown) => last?,
+        hung = until_hung(&client, all) => hung?,
+    };
     await_exit("daemon", last.daemon_pid).await?;
     if all {
         if let Some(keeper) = last.keeper_pid {
@@ -140,7 +181,7 @@ async fn upgrade(cx: &Context, binary: Option<PathBuf>) -> Outcome {
     let binary = binary.map_or_else(std::env::current_exe, std::path::absolute);
     let binary = binary.map_err(|error| Code::Invalid.error(format!("cannot find the new binary: {error}")))?;
     let client = cx.client()?;
-    let before = client.status().await?;
+    let before = status_unless_hung(&client).await.ok_or_else(|| daemon_hangs(&client))??;
     match client.upgrade_daemon(&Upgrade { binary: binary.into() }).await {
         Err(error) if error.code != Code::DaemonUnreachable => return Err(error),
         _ => {}

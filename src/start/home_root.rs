@@ -7,7 +7,9 @@ use std::{env, fs, io};
 
 use nix::unistd::{AccessFlags, eaccess};
 
+use super::waiting;
 use crate::api::{Code, Error, Result};
+use crate::backoff::may_pass;
 use crate::linux::cgroup::group::{self, AGENTS};
 use crate::linux::cgroup::label;
 use crate::linux::cgroup::mount::{self, Mount};
@@ -63,14 +65,29 @@ impl Owner {
 
     /// The root that the home has had since this boot. The label is the proof, as it goes with the cgroup.
     pub fn current(&self) -> Option<PathBuf> {
-        let recorded = fs::read(self.0.join(RECORD)).ok().map(|path| PathBuf::from(OsString::from_vec(path)));
-        let around = || mount::own_dir().ok()?.ancestors().find(|dir| self.owns(dir)).map(Path::to_owned);
-        recorded.filter(|root| self.owns(root)).or_else(around)
+        self.try_current().ok().flatten()
+    }
+
+    /// As [`Self::current`], and fails on a fault that may pass: taken for "none", it would give the home a second root.
+    pub fn try_current(&self) -> io::Result<Option<PathBuf>> {
+        let recorded = unless_fault(fs::read(self.0.join(RECORD)))?.map(|path| PathBuf::from(OsString::from_vec(path)));
+        let first_owned = |dirs: &mut dyn Iterator<Item = &Path>| {
+            for dir in dirs {
+                if unless_fault(label::home_of(dir))?.flatten().as_ref() == Some(&self.0) {
+                    return Ok(Some(dir.to_owned()));
+                }
+            }
+            io::Result::Ok(None)
+        };
+        match first_owned(&mut recorded.as_deref().into_iter())? {
+            None => first_owned(&mut unless_fault(mount::own_dir())?.iter().flat_map(|own| own.ancestors())),
+            found => Ok(found),
+        }
     }
 
     /// Whether `root` is labelled as this home's while the home has no record of any, as after it was deleted.
     pub fn has_forgotten(&self, root: &Path) -> bool {
-        self.owns(root) && !self.0.join(RECORD).exists()
+        self.owns(root) && matches!(self.0.join(RECORD).try_exists(), Ok(false))
     }
 
     /// A place for a new root, in the highest cgroup above this process that it may write to.
@@ -110,8 +127,7 @@ impl Owner {
         self.check(root)?;
         fs::create_dir_all(root).map_err(failed)?;
         // Each home has its own start lock, so two that race for one root meet only here.
-        let lock = fs::File::open(root).map_err(failed)?;
-        lock.lock().map_err(failed)?;
+        let _lock = fs::File::open(root).and_then(waiting::lock).map_err(failed)?;
         self.check(root)?;
         label::set_home(root, &self.0).map_err(failed)?;
         self.record(root);
@@ -135,6 +151,14 @@ impl Owner {
         }
         PARTS.iter().try_for_each(|name| group::remove_tree(&root.join(name)))?;
         fs::remove_dir(root).or_else(|_| Ok(rustix::fs::removexattr(root, "user.vigil.home")?))
+    }
+}
+
+/// None for a failure that another try would meet too.
+fn unless_fault<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if may_pass(&error) => Err(error),
+        result => Ok(result.ok()),
     }
 }
 

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use super::home_root::{self, Owner};
 use super::manager::Manager;
-use super::{backoff, failure, program, strays};
+use super::waiting::{self, tries};
+use super::{failure, hung, program, strays};
 use crate::api::{Code, Result};
 use crate::home::Home;
 use crate::lifecycle::LaunchFailure;
@@ -23,7 +24,8 @@ pub const LOCK: &str = "keeper";
 /// Set by `vigil.service`, whose keeper only systemd may start.
 const KEEPER_UNIT: &str = "VIGIL_KEEPER_UNIT";
 
-/// Connects to the home's keeper, starting one first if there is none. Blocks.
+/// Connects to the home's keeper, starting one first if there is none. Blocks, with a deadline.
+/// A hung keeper still takes connections.
 pub fn keeper(home: &Home) -> Result<UnixStream> {
     if let Some(keeper) = connect(home)? {
         return Ok(keeper);
@@ -36,7 +38,7 @@ pub fn keeper(home: &Home) -> Result<UnixStream> {
     home.create()?;
     let _starting = start_lock(home)?;
     // A dying keeper's socket closes a moment before its lock does.
-    for delay in backoff(Duration::from_secs(20)) {
+    for () in tries(Duration::from_secs(20)) {
         if let Some(keeper) = connect(home)? {
             return Ok(keeper);
         }
@@ -45,7 +47,6 @@ pub fn keeper(home: &Home) -> Result<UnixStream> {
         {
             return Ok(keeper);
         }
-        std::thread::sleep(delay);
     }
     Err(Code::DaemonUnreachable.error(format!(
         "a keeper holds {}/keeper.lock, but its socket is gone; end the process that `fuser` shows for that file",
@@ -55,22 +56,21 @@ pub fn keeper(home: &Home) -> Result<UnixStream> {
 
 fn connect(home: &Home) -> Result<Option<UnixStream>> {
     let path = home.keeper_socket();
-    match socket::connect(&path) {
+    match waiting::connect(&path) {
         Ok(keeper) => Ok(Some(keeper)),
         Err(error) => match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused => Ok(None),
+            ErrorKind::WouldBlock => Err(Code::DaemonUnreachable.error(hung::keeper_advice(home))),
             _ => Err(failure(format!("connect to {}", path.display()), &error)),
         },
     }
 }
 
-/// Waits until no other process is starting or removing this home's keeper.
+/// Waits until no other process is starting or removing this home's processes, for a minute at most.
 pub fn start_lock(home: &Home) -> Result<File> {
     let path = home.dir().join("start.lock");
     let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(&path);
-    opened
-        .and_then(|file| file.lock().map(|()| file))
-        .map_err(|error| failure(format!("lock {}", path.display()), &error))
+    opened.and_then(waiting::lock).map_err(|error| failure(format!("lock {}", path.display()), &error))
 }
 
 /// Where a new keeper goes.
@@ -88,7 +88,8 @@ pub fn keeper_site(home: &Home) -> Result<KeeperSite> {
     let owner = Owner::of(home.dir());
     // A unit with nothing left in it is about to be removed.
     let in_use = |dir: &PathBuf| root::has_agents(dir) || root::is_populated(&dir.join(root::DAEMON));
-    match (home_root::given()?, owner.current().filter(|dir| !root::is_unit(dir) || in_use(dir))) {
+    let current = owner.try_current().map_err(|error| failure("find the home's cgroup", &error))?;
+    match (home_root::given()?, current.filter(|dir| !root::is_unit(dir) || in_use(dir))) {
         (Some(given), Some(current)) if given != current && root::has_agents(&current) => {
             Err(Code::Invalid.error(format!(
                 "this home has agents in the cgroup {}; unset VIGIL_CGROUP_ROOT until they have ended",

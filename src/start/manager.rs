@@ -2,17 +2,27 @@
 
 use std::env;
 use std::fmt::Write;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use nix::unistd::{User, geteuid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::home_root::Owner;
 use super::{failure, program};
 use crate::api::{Code, Error, Result};
 use crate::home::Home;
+use crate::linux::pidfd::Pidfd;
 use crate::linux::systemd;
+
+/// How long systemd may take to answer a question, and to carry out a job. Stopping the keeper's unit may take 5 min.
+const QUESTION: Duration = Duration::from_secs(20);
+const JOB: Duration = Duration::from_secs(7 * 60);
 
 /// The settings that a transient unit shares with `vigil-keeper.service`, which says why each is there.
 pub const KEEPER_SETTINGS: [&str; 8] = [
@@ -68,7 +78,8 @@ impl Manager {
 
     /// Runs `systemctl`, and gives what it printed.
     pub fn systemctl(self, arguments: &[&str]) -> Result<String> {
-        output_of(self.command("systemctl").args(arguments))
+        let limit = if matches!(arguments, ["show" | "cat" | "is-active", ..]) { QUESTION } else { JOB };
+        output_within(limit, self.command("systemctl").args(arguments))
     }
 
     /// Starts the stub in a delegated unit that lasts as long as anything is in it. Returns once it listens.
@@ -108,12 +119,38 @@ fn is_users(cgroup: &Path) -> bool {
 
 /// Runs `command`, and fails with its own complaint.
 pub fn output_of(command: &mut Command) -> Result<String> {
+    output_within(JOB, command)
+}
+
+fn output_within(limit: Duration, command: &mut Command) -> Result<String> {
     let tool = command.get_program().to_string_lossy().into_owned();
-    let output = command.output().map_err(|error| failure(format!("run {tool}"), &error))?;
-    if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    match run_within(limit, command).map_err(|error| failure(format!("run {tool}"), &error))? {
+        (true, output) => Ok(output),
+        (false, complaint) => Err(Code::Unsupported.error(format!("{tool} failed: {}", complaint.trim()))),
     }
-    Err(Code::Unsupported.error(format!("{tool} failed: {}", String::from_utf8_lossy(&output.stderr).trim())))
+}
+
+/// Whether `command` succeeded, with its stdout if so and its stderr if not. It is killed after `limit`.
+fn run_within(limit: Duration, command: &mut Command) -> io::Result<(bool, String)> {
+    let file = || memfd_create("vigil-output", MemfdFlags::CLOEXEC).map(File::from);
+    let (stdout, stderr) = (file()?, file()?);
+    let mut child = command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    let ended = Pidfd::open(child.id()).and_then(|pidfd| {
+        let (Some(pidfd), limit) = (pidfd, limit.try_into().ok()) else { return Ok(()) };
+        match rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], limit.as_ref()))? {
+            0 => Err(io::Error::new(io::ErrorKind::TimedOut, "it hangs; see `systemctl list-jobs`")),
+            _ => Ok(()),
+        }
+    });
+    if ended.is_err() {
+        child.kill()?;
+    }
+    let succeeded = child.wait()?.success();
+    ended?;
+    let (mut file, mut bytes) = (if succeeded { stdout } else { stderr }, Vec::new());
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok((succeeded, String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// One word of a unit's setting, whatever bytes it has. In a unit file, `%` must be doubled too.

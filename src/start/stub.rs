@@ -12,14 +12,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::home_root::Owner;
 use super::keeper::{KeeperClaim, LOCK};
-use super::{backoff, failure, program, service_link};
+use super::waiting::{self, tries};
+use super::{failure, program, service_link};
 use crate::api::{Code, Result};
+use crate::backoff::{Backoff, insist};
 use crate::diagnostics;
 use crate::home::Home;
 use crate::lifecycle::Exit;
 use crate::linux::cgroup::mount;
 use crate::linux::cgroup::root;
-use crate::linux::{reexec, socket, spawn, systemd};
+use crate::linux::{reexec, spawn, systemd};
 
 /// Set by `vigil-keeper.service`: where `vigil.socket` listens.
 const SERVICE_SOCKET: &str = "VIGIL_SERVICE_SOCKET";
@@ -39,7 +41,7 @@ pub fn stub(home: &Home) -> Result<()> {
     link_service(home).map_err(|error| failure(format!("link {}", service_link(home).display()), &error))?;
     let binary = program::binary()?;
     systemd::ready();
-    let mut delay = Duration::ZERO;
+    let mut backoff = Backoff::between(Duration::from_millis(10), STEADY);
     loop {
         let started = Instant::now();
         match run_keeper(home, &claim, &binary, &root) {
@@ -48,10 +50,10 @@ pub fn stub(home: &Home) -> Result<()> {
             Err(error) => tracing::error!(%error, "cannot start the keeper"),
         }
         if started.elapsed() >= STEADY {
-            delay = Duration::ZERO;
+            backoff.reset();
+        } else {
+            std::thread::sleep(backoff.failed());
         }
-        std::thread::sleep(delay);
-        delay = (delay * 2).clamp(Duration::from_millis(50), STEADY);
     }
 }
 
@@ -69,13 +71,8 @@ fn start_stub(home: &Home, root: &Path) -> io::Result<()> {
     let args = ["keeper".as_ref(), "--stub".as_ref()];
     program::Start { home, binary, args: &args, cgroup, claim: None }.with(spawn::own_detached)?;
     // The new stub is not the main process, so systemd takes no word from it that it is ready.
-    for delay in backoff(Duration::from_secs(30)) {
-        if socket::connect(&home.keeper_socket()).is_ok() {
-            return Ok(());
-        }
-        std::thread::sleep(delay);
-    }
-    Err(io::ErrorKind::TimedOut.into())
+    let listens = tries(Duration::from_secs(30)).any(|()| waiting::connect(&home.keeper_socket()).is_ok());
+    if listens { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
 }
 
 /// The cgroup of the unit that this process is in.
@@ -88,11 +85,10 @@ pub fn unit_dir() -> Result<PathBuf> {
 
 /// A starting command holds the lock for a moment, to see whether it is free.
 fn wait_for_lock(home: &Home) -> Result<fs::File> {
-    for delay in backoff(Duration::from_secs(2)) {
+    for () in tries(Duration::from_secs(2)) {
         if let Some(lock) = home.try_lock(LOCK)? {
             return Ok(lock);
         }
-        std::thread::sleep(delay);
     }
     Err(Code::AgentBusy.error(format!(
         "the home {} has a keeper outside this unit; end it with `vigil daemon stop --all`",
@@ -122,7 +118,8 @@ fn run_keeper(home: &Home, claim: &KeeperClaim, binary: &Path, root: &Path) -> i
     let binary = reexec::open_binary(binary).or_else(|_| reexec::own_binary())?;
     let keeper = claim.start_keeper(home, binary, root, &["--supervised".as_ref()], spawn::own)?;
     let executed = keeper.report.wait();
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&keeper.pidfd, PollFlags::IN)], None))?;
-    let exit = keeper.pidfd.reap_child()?;
+    // Returning early would start a second keeper beside this one.
+    insist(|| poll(&mut [PollFd::new(&keeper.pidfd, PollFlags::IN)], None))?;
+    let exit = insist(|| keeper.pidfd.reap_child())?;
     executed.map(|()| exit).map_err(|failure| io::Error::other(failure.message))
 }

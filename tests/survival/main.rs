@@ -5,7 +5,10 @@ pub mod common;
 
 mod daemon_death;
 mod formats;
+mod hung;
 mod keeper_death;
+mod keeper_limits;
+mod log_room;
 mod pruning;
 mod reconciliation;
 mod storage;

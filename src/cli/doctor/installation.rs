@@ -1,4 +1,4 @@
-//! The home, what is in it, and the daemon.
+//! The home, what is in it, and vigil's own processes.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -7,18 +7,26 @@ use nix::unistd::{AccessFlags, eaccess, geteuid};
 use super::{Check, Verdict};
 use crate::api::{Code, Result, Size, Status};
 use crate::config::Config;
+use crate::disk::Disk;
 use crate::home::Home;
+use crate::start::hung;
 use crate::store::Store;
 
 /// Less free space than this holds no more than a few runs' logs.
 const ROOM: Size = Size(64 << 20);
 
-pub fn checks(home: Option<&Home>, asked: &Result<Status>) -> Vec<Check> {
+/// `asked` is none if the daemon hangs.
+pub fn checks(home: Option<&Home>, asked: Option<&Result<Status>>) -> Vec<Check> {
     let mut checks = Vec::new();
     if let Some(home) = home {
         checks.extend([directory(home), settings(home), database(home)]);
     }
-    checks.push(daemon(asked, home.is_some()));
+    let hung_keeper = home.filter(|home| hung::keeper_hangs(home));
+    checks.push(match asked {
+        Some(asked) => daemon(asked, home.is_some(), hung_keeper.is_some()),
+        None => Check::from_message("daemon", Verdict::Fail, &hung::daemon_advice(home)),
+    });
+    checks.extend(hung_keeper.map(|home| Check::from_message("keeper", Verdict::Fail, &hung::keeper_advice(home))));
     checks
 }
 
@@ -29,9 +37,10 @@ fn directory(home: &Home) -> Check {
     if is_anothers || !nearest.is_dir() || eaccess(nearest, AccessFlags::W_OK).is_err() {
         return Check::fail("home", format!("{} is not this user's to write", dir.display()), elsewhere);
     }
-    match rustix::fs::statvfs(nearest).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
-        Ok(free) if free < ROOM.0 => {
-            let detail = format!("{} has less than {ROOM} free", dir.display());
+    match Disk::of(nearest) {
+        Ok(disk) if disk.free < ROOM.0 => {
+            let effect = if disk.room_for_logs() == 0 { ", and output is being dropped" } else { "" };
+            let detail = format!("{} has less than {ROOM} free{effect}", dir.display());
             Check::warn("home", detail, "free some space, for example with `vigil prune`")
         }
         _ => Check::ok("home", dir.display().to_string()),
@@ -55,7 +64,7 @@ fn database(home: &Home) -> Check {
     }
 }
 
-fn daemon(asked: &Result<Status>, can_start: bool) -> Check {
+fn daemon(asked: &Result<Status>, can_start: bool, keeper_hangs: bool) -> Check {
     let status = match asked {
         Ok(status) => status,
         Err(error) if error.code == Code::DaemonUnreachable && can_start => return Check::ok("daemon", "not running"),
@@ -63,7 +72,7 @@ fn daemon(asked: &Result<Status>, can_start: bool) -> Check {
     };
     match (&status.storage_error, &status.keeper_version) {
         (Some(reason), _) => Check::from_message("daemon", Verdict::Fail, reason),
-        (None, None) => {
+        (None, None) if !keeper_hangs => {
             Check::fail("daemon", "it has no keeper", "see why in the home's vigil.log or `journalctl -t vigil`")
         }
         (None, Some(keeper)) if [keeper, &status.version] != [crate::VERSION; 2] => Check::warn(
@@ -71,6 +80,6 @@ fn daemon(asked: &Result<Status>, can_start: bool) -> Check {
             format!("it is {} and its keeper {keeper}, but this binary is {}", status.version, crate::VERSION),
             "run `vigil daemon upgrade`",
         ),
-        (None, Some(_)) => Check::ok("daemon", format!("pid {}, live runs: {}", status.daemon_pid, status.live_runs)),
+        (None, _) => Check::ok("daemon", format!("pid {}, live runs: {}", status.daemon_pid, status.live_runs)),
     }
 }

@@ -66,13 +66,13 @@ struct Report {
 }
 
 pub async fn run(_args: Args, cx: &Context) -> Outcome {
-    let asked = cx.client()?.status().await;
-    let running = asked.as_ref().ok();
+    let asked = super::daemon::status_unless_hung(&cx.client()?).await;
+    let running = asked.as_ref().and_then(|answer| answer.as_ref().ok());
     // Behind VIGIL_SOCKET the home is another user's, and only its daemon can speak for it.
     let home = std::env::var_os("VIGIL_SOCKET").is_none_or(|socket| socket.is_empty()).then(Home::find).transpose()?;
     let mut checks = kernel::checks(running);
     checks.extend(cgroups::checks(home.as_ref(), running));
-    checks.extend(installation::checks(home.as_ref(), &asked));
+    checks.extend(installation::checks(home.as_ref(), asked.as_ref()));
     let report = Report { ok: checks.iter().all(|check| check.status != Verdict::Fail), checks };
     cx.print(&report, || report.checks.iter().map(Check::lines).collect::<String>())?;
     Ok(if report.ok { status::SUCCESS } else { status::FAILURE })
