@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use crate::common::*;
-use crate::world::World;
+use crate::world::{Fate, Role, World};
 
 /// Long enough that no stop comes to KILL unless a test asks for that.
 const GRACE: &str = "1h";
@@ -21,6 +21,7 @@ pub struct Script<'a> {
     dir: PathBuf,
     orders: File,
     keeper_mark: u64,
+    disk_mark: u64,
 }
 
 /// An agent that has started, and waits for orders.
@@ -30,6 +31,7 @@ pub struct Agent<'a> {
     pub process: Arc<Process>,
     orders_given: u32,
     printed: u32,
+    line_end: &'static str,
 }
 
 /// How an agent really ended.
@@ -57,7 +59,7 @@ impl<'a> Script<'a> {
         fs::create_dir(&dir).unwrap();
         mkfifoat(CWD, dir.join("orders"), Mode::RUSR | Mode::WUSR).unwrap();
         let orders = File::options().read(true).write(true).open(dir.join("orders")).unwrap();
-        Self { world, name, dir, orders, keeper_mark: world.keeper_mark() }
+        Self { world, name, dir, orders, keeper_mark: world.keeper_mark(), disk_mark: world.full_disks.mark() }
     }
 
     /// For the scratch directory, where every command starts.
@@ -70,20 +72,46 @@ impl<'a> Script<'a> {
         [&["--name", &self.name, "--grace", GRACE, "--"][..], &self.command()].concat()
     }
 
-    /// Asks for the launch, with `options` laid over the usual ones, until that is answered.
-    pub fn request(&self, options: Value) -> Response {
+    /// The request for the launch, with `options` laid over the usual ones.
+    fn launching(&self, options: &Value) -> Request {
         let mut body =
             json!({"name": self.name, "command": self.command(), "cwd": self.world.vigil.dir(), "grace": GRACE});
         body.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
-        self.world.call(&self.world.vigil.request("POST", "/v1/runs").header("Idempotency-Key", &self.name).json(&body))
+        self.world.vigil.request("POST", "/v1/runs").header("Idempotency-Key", &self.name).json(&body)
     }
 
+    /// Asks for the launch until that is answered.
+    pub fn request(&self, options: Value) -> Response {
+        self.world.call(&self.launching(&options))
+    }
+
+    /// After a refusal, another agent takes this one's place.
     pub fn launch(self, options: Value) -> Agent<'a> {
-        let response = self.request(options);
+        let (world, mut first) = (self.world, Some(self));
+        let mut script = || first.take().unwrap_or_else(|| Self::new(world));
+        world.eventually("a launch that is not refused", || script().try_launch(options.clone()))
+    }
+
+    /// None means that vigil refused, as it may when it is pressed. The agent must then never run.
+    pub fn try_launch(self, options: Value) -> Option<Agent<'a>> {
+        let world = self.world;
+        let response = if world.is_pressed() { self.request_or_refusal(&options) } else { self.request(options) };
+        if world.is_pressed() && (world.is_refusal(&response) || error_code(&response) == "launch_failed") {
+            world.fates.lock().unwrap().insert(self.name, Fate::Refused);
+            world.refused.fetch_add(1, SeqCst);
+            return None;
+        }
         assert!(matches!(response.status, 200 | 201), "{}: {}", self.name, response.text());
         let agent = self.started();
         assert_eq!(response.json().id(), agent.id, "{}: the launch gave another run", agent.script.name);
-        agent
+        Some(agent)
+    }
+
+    /// A refusal speaks only for its own request, so after one that got no answer this asks until it has the run.
+    fn request_or_refusal(&self, options: &Value) -> Response {
+        let request = self.launching(options);
+        let answer = request.try_send().ok().filter(|response| error_code(response) != "daemon_unreachable");
+        answer.unwrap_or_else(|| self.world.call(&request))
     }
 
     /// Waits until the agent has begun, or else until whoever was to launch it `is_gone`.
@@ -99,7 +127,7 @@ impl<'a> Script<'a> {
         let run = self
             .world
             .eventually("the launch", || Some(self.world.get(&path)).filter(|run| run["state"] != "starting"));
-        let agent = Agent { script: self, id: run.id().into(), process, orders_given: 0, printed: 0 };
+        let agent = Agent { script: self, id: run.id().into(), process, orders_given: 0, printed: 0, line_end: "\n" };
         agent.check_alive();
         agent
     }
@@ -128,6 +156,16 @@ impl<'a> Script<'a> {
     pub fn keeper_died(&self) -> bool {
         self.world.keeper_died_since(self.keeper_mark)
     }
+
+    /// Whether there may have been a moment at which neither of vigil's processes held the agent's streams.
+    pub fn may_have_lost_both(&self) -> bool {
+        self.keeper_died() && (!self.world.daemon_stays || self.world.first_died(Role::Daemon))
+    }
+}
+
+/// Null for an answer that is no error.
+fn error_code(response: &Response) -> Value {
+    serde_json::from_slice::<Value>(&response.body).unwrap_or_default()["error"]["code"].clone()
 }
 
 impl Agent<'_> {
@@ -171,7 +209,41 @@ impl Agent<'_> {
     }
 
     pub fn output(&self) -> String {
-        (0..self.printed).map(|n| format!("line {n} of an agent that counts, padded to fill a pipe sooner\n")).collect()
+        let line = |n| format!("line {n} of an agent that counts, padded to fill a pipe sooner{}", self.line_end);
+        (0..self.printed).map(line).collect()
+    }
+
+    /// For an agent on a terminal: its log is to hold only what it prints, and a hang-up is not to end it.
+    pub fn prepare_terminal(&mut self) {
+        self.order("trap '' HUP; stty -echo");
+        self.line_end = "\r\n";
+    }
+
+    /// Stops it. Once vigil has accepted the stop, that must complete without being asked for again.
+    pub fn stop(&self, body: Value) {
+        let world = self.script.world;
+        let request = world.vigil.request("POST", &self.path("/stop")).json(&body);
+        world.eventually("a stop to be accepted", || match request.try_send() {
+            Ok(answer) if !world.is_refusal(&answer) => {
+                let run = answer.expect(200);
+                assert!(!self.process.is_alive(), "a stop was answered before the end: {run}");
+                Some(())
+            }
+            Ok(answer) if error_code(&answer) == "storage_full" => Some(()),
+            _ => Some(self.record()).filter(|run| run["state"] != "running" && run["unrecorded"] != true).map(drop),
+        });
+        world.eventually("an accepted stop to complete", || (!self.process.is_alive()).then_some(()));
+    }
+
+    /// Removes its records, after it has ended.
+    pub fn remove(&self) {
+        let world = self.script.world;
+        let request = |method| world.vigil.request(method, &self.path(""));
+        // An earlier request may have removed it, and got no answer.
+        let answer = world.call(&request("DELETE"));
+        assert!(matches!(answer.status, 200 | 404), "{}", answer.text());
+        world.call(&request("GET")).refused("not_found");
+        world.fates.lock().unwrap().insert(self.script.name.clone(), Fate::Removed);
     }
 
     pub fn check_alive(&self) {
@@ -190,7 +262,9 @@ impl Agent<'_> {
         let journal = self.script.journal();
         assert_eq!(journal.matches("started").count(), 1, "duplicate launch of {record}: {journal}");
         let history = world.get(&self.path("/history"));
-        let executed = history.list().iter().filter(|run| run["error_step"] != "interrupted");
+        let never_ran =
+            |run: &Value| run["error_step"] == "interrupted" || world.is_pressed() && run["state"] == "error";
+        let executed = history.list().iter().filter(|run| !never_ran(run));
         assert_eq!(executed.count(), 1, "duplicate records: {history}");
         record
     }
@@ -201,8 +275,7 @@ impl Agent<'_> {
         let wanted = json!([truth.state, truth.cause, truth.code, truth.signal]);
         let unknown = said == json!(["lost", "status_unavailable", null, null])
             || said == json!(["stopped", truth.cause, null, null]);
-        let kept = self.script.world.daemon_stays && kernel_keeps_statuses();
-        if unknown && self.script.keeper_died() && !kept {
+        if unknown && (self.script.may_have_lost_both() || self.script.keeper_died() && !kernel_keeps_statuses()) {
             self.script.world.lost_statuses.fetch_add(1, SeqCst);
         } else {
             assert_eq!(said, wanted, "wrong status: {record}");
@@ -214,12 +287,35 @@ impl Agent<'_> {
         let world = self.script.world;
         let logged = world.call(&world.vigil.request("GET", &self.path("/output?stream=stdout"))).text();
         let printed = self.output();
+        let may_have_gaps = logged != printed && world.full_disks.any_since(self.script.disk_mark);
+        let logged = if may_have_gaps { self.log_with_gaps_filled(&printed) } else { logged };
         if logged != printed {
             let (name, lengths) = (&self.script.name, (logged.len(), printed.len()));
             assert!(printed.starts_with(&logged), "wrong bytes in the log of {name}: {lengths:?}");
-            let excused = self.script.keeper_died() && !world.daemon_stays;
-            assert!(excused, "lost bytes at the end of the log of {name}: {lengths:?}");
+            assert!(self.script.may_have_lost_both(), "lost bytes at the end of the log of {name}: {lengths:?}");
             world.lost_tails.fetch_add(1, SeqCst);
         }
+    }
+
+    /// The log, with each part that vigil says it dropped taken from `printed`.
+    fn log_with_gaps_filled(&self, printed: &str) -> String {
+        let world = self.script.world;
+        let answer = world.call(&world.vigil.request("GET", &self.path("/logs?stdout_offset=0&stderr_offset=0")));
+        let records = answer.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
+        let (mut log, mut dropped) = (String::new(), 0);
+        for record in records.iter().filter(|record| record["stream"] == "stdout") {
+            assert_eq!(record["offset"], log.len(), "uncounted gap in the log of {}: {record}", self.script.name);
+            if record["kind"] == "dropped" {
+                let gap = printed.get(log.len()..log.len() + record.number("bytes") as usize);
+                log += gap.unwrap_or_else(|| panic!("more was dropped than was printed: {record}"));
+                dropped += record.number("bytes");
+            } else {
+                log += record.text("data");
+            }
+        }
+        let counted = self.record()["dropped_bytes"].as_u64().unwrap_or(0);
+        assert_eq!(counted, dropped, "wrong count of the bytes that {} dropped", self.script.name);
+        world.gapped_logs.fetch_add(u64::from(dropped > 0), SeqCst);
+        log
     }
 }

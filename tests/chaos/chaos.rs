@@ -5,24 +5,20 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use fastrand::Rng;
 
 use crate::agent::{Script, Truth};
 use crate::common::*;
-use crate::lives;
 use crate::witness::{self, Raise};
 use crate::world::{Role, World};
+use crate::{lives, setting};
 
 const WORKERS: u64 = 4;
 const DAEMON: &[Role] = &[Role::Daemon];
 const KEEPER: &[Role] = &[Role::Keeper];
 const BOTH: &[Role] = &[Role::Daemon, Role::Keeper];
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().expect(name))
-}
 
 #[derive(Debug, Default)]
 struct Tally {

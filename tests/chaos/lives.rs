@@ -48,11 +48,6 @@ pub fn finish(mut agent: Agent<'_>, rng: &mut Rng) {
     agent.check_ended(&Truth::exit(code));
 }
 
-fn stop(agent: &Agent<'_>, body: Value) {
-    let answer = agent.script.world.post(&agent.path("/stop"), body).expect(200);
-    assert!(!agent.process.is_alive(), "a stop was answered before the end: {answer}");
-}
-
 fn exits(world: &World, rng: &mut Rng) {
     finish(launch(world, json!({}), rng), rng);
 }
@@ -67,14 +62,14 @@ fn is_killed(world: &World, rng: &mut Rng) {
 
 fn is_stopped(world: &World, rng: &mut Rng) {
     let agent = launch(world, json!({}), rng);
-    stop(&agent, json!({}));
+    agent.stop(json!({}));
     agent.check_ended(&Truth::signal("stopped", "requested", "SIGTERM"));
 }
 
 fn resists_its_stop(world: &World, rng: &mut Rng) {
     let mut agent = launch(world, json!({}), rng);
     agent.order("trap '' TERM");
-    stop(&agent, json!({"grace": "30ms"}));
+    agent.stop(json!({"grace": "30ms"}));
     agent.check_ended(&Truth::signal("stopped", "requested", "SIGKILL"));
 }
 
@@ -102,7 +97,7 @@ fn has_subagents(world: &World, rng: &mut Rng) {
     world.rearm();
     let cascaded = Truth::signal("stopped", "parent_ended", "SIGTERM");
     if rng.bool() {
-        stop(&parent, json!({}));
+        parent.stop(json!({}));
         parent.check_ended(&Truth::signal("stopped", "requested", "SIGTERM"));
         background.check_ended(&cascaded);
     } else {

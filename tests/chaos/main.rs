@@ -6,6 +6,7 @@
 pub mod common;
 
 mod agent;
+mod audit;
 mod chaos;
 #[cfg(feature = "crash-points")]
 mod crash_points;
@@ -13,6 +14,14 @@ mod keeper;
 mod killed_tests;
 mod lives;
 mod older;
+mod spells;
+mod sweep;
+mod tmpfs;
 mod upgrade;
 mod witness;
 mod world;
+
+/// A number from the environment.
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}

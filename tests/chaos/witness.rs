@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
+use crate::audit::{audit, check_records};
 use crate::common::*;
 use crate::world::World;
 
@@ -32,16 +34,22 @@ pub fn observe(world: &World, work: impl FnOnce()) -> usize {
     let mut witness = thread::scope(|scope| {
         let follower = scope.spawn(|| Witness::follow(world, &over));
         let raise = Raise(&over);
-        let worked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (work(), world.audit())));
+        let worked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (work(), audit(world))));
         drop(raise);
         // Only the end of its connection wakes the follower.
         while !follower.is_finished() {
             world.kill(&[crate::world::Role::Daemon]);
-            thread::sleep(std::time::Duration::from_millis(20));
+            (0..20).take_while(|_| !follower.is_finished()).for_each(|_| thread::sleep(Duration::from_millis(1)));
         }
         worked.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        follower.join().unwrap()
+        follower.join().unwrap_or_else(|panic| {
+            panic!("the follower failed: {}", panic.downcast_ref::<String>().map_or("", String::as_str))
+        })
     });
+    if world.is_pressed() {
+        // A new daemon has read the database by now, and may have found there what the last one refused.
+        check_records(world);
+    }
     let stored = world.call(&world.vigil.request("GET", "/v1/events?follow=false")).text();
     let stored = stored.lines().filter_map(|line| line.strip_prefix("data:"));
     let stored: Vec<Value> = stored.map(|json| serde_json::from_str(json).unwrap()).collect();
@@ -68,7 +76,7 @@ impl Witness {
         let mut cursor = "0".to_owned();
         while !over.load(SeqCst) {
             let request = world.vigil.request("GET", &format!("/v1/events?since={cursor}"));
-            let connect = || request.try_stream().ok().filter(|(response, _)| response.status != 503);
+            let connect = || request.try_stream().ok().filter(|(response, _)| !world.is_refusal(response));
             let Some((response, body)) =
                 eventually("events", || if over.load(SeqCst) { Some(None) } else { connect().map(Some) })
             else {

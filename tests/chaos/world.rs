@@ -1,18 +1,29 @@
 //! A vigil whose processes may die at any moment, and a client that does not mind.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use crate::common::*;
+use crate::spells::Spells;
 
 /// One of vigil's two processes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     Daemon,
     Keeper,
+}
+
+/// What the records are to say of a name in the end.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Recorded,
+    /// Its launch was refused, so it has no record or one of an error.
+    Refused,
+    Removed,
 }
 
 pub struct World {
@@ -29,32 +40,65 @@ pub struct World {
     pub lost_tails: AtomicU64,
     /// Commands that launched nothing, and said so.
     pub given_up: AtomicU64,
-    /// It rises before and after each kill of the keeper, so it is odd during one.
-    keeper_kills: AtomicU64,
-    names: AtomicU64,
+    /// The statuses with which vigil may refuse a request, because the host is failing it.
+    pub refusals: &'static [u16],
+    pub refused: AtomicU64,
+    /// An agent that lives through one of these may have output dropped, as long as that is counted.
+    pub full_disks: Spells,
+    pub gapped_logs: AtomicU64,
+    /// Whether a command may start vigil when both of its processes are dead, and how often one has.
+    pub may_start: bool,
+    pub starts: AtomicU64,
+    /// The first daemon and keeper, where they may die without being killed by the test.
+    pub first: Option<[Process; 2]>,
+    pub fates: Mutex<BTreeMap<String, Fate>>,
+    keeper_kills: Spells,
 }
 
 impl World {
     pub fn new() -> Self {
-        let vigil = Vigil::new().with_config("[retention]\nmax_runs = 10000000\nmax_events = 100000000\n");
+        Self::around(Vigil::new())
+    }
+
+    pub fn around(vigil: Vigil) -> Self {
+        let vigil = vigil.with_config("[retention]\nmax_runs = 10000000\nmax_events = 100000000\n");
         fs::write(vigil.path("agent.sh"), include_str!("agent.sh")).unwrap();
-        let [fired, given_up, lost_statuses, lost_tails, keeper_kills, names] = Default::default();
+        let [fired, given_up, lost_statuses, lost_tails, refused, gapped_logs, starts] = Default::default();
         Self {
             vigil,
             processes: Mutex::default(),
             fuse: None,
-            daemon_stays: false,
             fired,
-            given_up,
+            daemon_stays: false,
             lost_statuses,
             lost_tails,
-            keeper_kills,
-            names,
+            given_up,
+            refusals: &[],
+            refused,
+            full_disks: Spells::default(),
+            gapped_logs,
+            may_start: true,
+            starts,
+            first: None,
+            fates: Mutex::default(),
+            keeper_kills: Spells::default(),
         }
     }
 
     pub fn new_name(&self) -> String {
-        format!("a{}", self.names.fetch_add(1, SeqCst))
+        let mut fates = self.fates.lock().unwrap();
+        let name = format!("a{}", fates.len());
+        fates.insert(name.clone(), Fate::Recorded);
+        name
+    }
+
+    /// Whether the host may be failing vigil.
+    pub fn is_pressed(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    pub fn first_died(&self, role: Role) -> bool {
+        self.first.as_ref().is_some_and(|both| !both[role as usize].is_alive())
     }
 
     fn keeper_fuse(&self) -> Option<&PathBuf> {
@@ -63,7 +107,8 @@ impl World {
 
     /// A mark for [`Self::keeper_died_since`].
     pub fn keeper_mark(&self) -> u64 {
-        self.keeper_kills.load(SeqCst) + 2 * u64::from(self.keeper_fuse().is_some_and(|fuse| !fuse.exists()))
+        let died_by_itself = self.keeper_fuse().is_some_and(|fuse| !fuse.exists()) || self.first_died(Role::Keeper);
+        self.keeper_kills.mark() + 2 * u64::from(died_by_itself)
     }
 
     pub fn keeper_died_since(&self, mark: u64) -> bool {
@@ -76,7 +121,10 @@ impl World {
             // Whatever comes next starts with both processes up.
             self.eventually("both processes", || self.get("/v1/daemon")["keeper_pid"].as_u64());
             fs::write(fuse, "").unwrap();
-            self.keeper_kills.fetch_add(4 * u64::from(self.keeper_fuse().is_some()), SeqCst);
+            if self.keeper_fuse().is_some() {
+                // The missing fuse counted as one kill, and the mark must still move on.
+                (0..2).for_each(|_| drop(self.keeper_kills.begin()));
+            }
             self.fired.fetch_add(1, SeqCst);
         }
     }
@@ -98,26 +146,39 @@ impl World {
 
     /// Kills those of `roles` that are there, so that neither sees the other die, and says how many that was.
     pub fn kill(&self, roles: &[Role]) -> u64 {
-        let step = u64::from(roles.contains(&Role::Keeper));
-        self.keeper_kills.fetch_add(step, SeqCst);
+        let _killing = roles.contains(&Role::Keeper).then(|| self.keeper_kills.begin());
         let victims: Vec<_> = roles.iter().filter_map(|role| self.find(*role)).collect();
         victims.iter().skip(1).for_each(|victim| victim.signal(Signal::STOP));
         victims.iter().for_each(|victim| victim.signal(Signal::KILL));
         victims.iter().for_each(Process::wait);
-        self.keeper_kills.fetch_add(step, SeqCst);
         victims.len() as u64
     }
 
     /// Waits for something that needs vigil. Only when both processes are dead does it take a command to bring them back.
     #[track_caller]
-    pub fn eventually<T>(&self, what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-        eventually(what, || {
+    pub fn eventually<T>(&self, what: &str, found: impl FnMut() -> Option<T>) -> T {
+        let Some(value) = self.try_eventually(found) else { panic!("gave up waiting for {what}") };
+        value
+    }
+
+    pub fn try_eventually<T>(&self, mut found: impl FnMut() -> Option<T>) -> Option<T> {
+        let is_dead = |role| !cgroup::populated(self.cgroup(role));
+        try_eventually(|| {
             let value = found();
-            if value.is_none() && ![Role::Daemon, Role::Keeper].iter().any(|role| cgroup::populated(self.cgroup(*role)))
-            {
+            if value.is_none() && self.may_start && is_dead(Role::Daemon) && is_dead(Role::Keeper) {
+                self.starts.fetch_add(1, SeqCst);
                 self.vigil.cli(&["daemon", "start"]);
             }
             value
+        })
+    }
+
+    /// The daemon's status, once it has a keeper that lives.
+    #[track_caller]
+    pub fn await_both(&self) -> Value {
+        self.eventually("both processes", || {
+            let status = self.get("/v1/daemon");
+            Process::try_open(status["keeper_pid"].as_u64()? as u32)?.is_alive().then_some(status)
         })
     }
 
@@ -129,10 +190,25 @@ impl World {
         self.given_up.fetch_add(1, SeqCst);
     }
 
+    /// Whether this answer only means that the request has to be made again.
+    pub fn is_refusal(&self, response: &Response) -> bool {
+        response.status == 503 || self.refusals.contains(&response.status)
+    }
+
     /// Repeats a request until a daemon has answered it.
     #[track_caller]
     pub fn call(&self, request: &Request) -> Response {
-        self.eventually("an answer", || request.try_send().ok().filter(|response| response.status != 503))
+        let mut last = String::new();
+        let answer = self.try_eventually(|| {
+            match request.try_send() {
+                Ok(response) if !self.is_refusal(&response) => return Some(response),
+                Ok(refusal) => last = refusal.text(),
+                Err(error) => last = error.to_string(),
+            }
+            None
+        });
+        let Some(response) = answer else { panic!("gave up waiting for an answer: {last}") };
+        response
     }
 
     #[track_caller]
@@ -143,32 +219,5 @@ impl World {
     #[track_caller]
     pub fn post(&self, path: &str, body: Value) -> Response {
         self.call(&self.vigil.request("POST", path).json(&body))
-    }
-
-    /// With every agent ended: each has a record, no record is live, and nothing of any is left in the kernel.
-    pub fn audit(&self) {
-        let runs = self.get("/v1/runs?all=true");
-        let mut recorded = runs.each("name");
-        recorded.sort_unstable();
-        let mut launched: Vec<_> = (0..self.names.load(SeqCst)).map(|number| format!("a{number}")).collect();
-        launched.sort_unstable();
-        assert_eq!(recorded, launched, "the records are not those of the agents that were launched");
-        assert_eq!(self.get("/v1/runs?live=true&all=true"), json!([]), "stale live records");
-        assert_eq!(self.get("/v1/items?open=true"), json!([]), "items are open below ended runs");
-        for name in launched {
-            let journal = fs::read_to_string(self.vigil.path(&name).join("journal")).unwrap_or_default();
-            assert!(journal.matches("started").count() <= 1, "{name} was launched twice: {journal}");
-        }
-        let agents = self.vigil.root.join("agents");
-        assert_eq!(cgroup::pids(&agents), [0; 0], "unrecorded processes");
-        self.eventually("the cgroups to be removed", || cgroup::children(&agents).is_empty().then_some(()));
-        self.eventually("the keeper to let go of every run", || {
-            let keeper = self.find(Role::Keeper)?;
-            let held = fs::read_dir(format!("/proc/{}/fd", keeper.pid)).ok()?;
-            let is_stream =
-                |target: PathBuf| ["pipe:", "/fifos/"].iter().any(|part| target.to_string_lossy().contains(part));
-            // One pipe is the error pipe of the daemon that it started.
-            (held.flatten().filter(|fd| fs::read_link(fd.path()).is_ok_and(is_stream)).count() <= 1).then_some(())
-        });
     }
 }

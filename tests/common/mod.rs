@@ -70,7 +70,8 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
-fn try_eventually<T>(mut found: impl FnMut() -> Option<T>) -> Option<T> {
+/// As [`eventually`], but None means that it gave up.
+pub fn try_eventually<T>(mut found: impl FnMut() -> Option<T>) -> Option<T> {
     let (deadline, mut pause) = (Instant::now() + patience(), Duration::from_millis(1));
     loop {
         let (asked, value) = (Instant::now(), found());
