@@ -31,9 +31,10 @@ pub struct Write {
     pub bytes: Text,
     /// How many of them are written or skipped.
     pub done: usize,
-    /// Where the first belongs in the input, until the write's turn has come.
+    /// The position in the run's input at which `bytes` begin. When the write's turn comes, it is used to
+    /// skip what an earlier try has written already.
     pub offset: Option<u64>,
-    /// Whether they count towards `input_bytes`, as keystrokes and the terminal's answers do not.
+    /// Whether they count towards `input_bytes`, which keystrokes and the terminal's answers do not.
     pub counted: bool,
     /// Wait a moment before writing them.
     pub pause: bool,
@@ -113,6 +114,11 @@ impl Input {
         vec![key; if matches!(text.last(), None | Some(b'\n' | b'\r')) { 1 } else { 2 }]
     }
 
+    /// Has the run flushed again after a backoff.
+    pub fn retry(&self, error: impl std::fmt::Display) {
+        self.poller.retry(self.wake, error);
+    }
+
     /// Nothing more is written. The next [`Self::flush`] answers what waits.
     pub fn close(&mut self) {
         (self.fd, self.blocked) = (None, None);
@@ -166,7 +172,7 @@ impl Input {
                 }
                 Err(errno) if may_pass(&errno.into()) => {
                     self.blocked = None;
-                    self.poller.retry(self.wake, errno);
+                    self.retry(errno);
                     return None;
                 }
                 Err(Errno::PIPE) => self.close(),
@@ -181,7 +187,7 @@ impl Input {
             // epoll takes each descriptor once, and has a master already for its output.
             match if self.is_terminal { fd.try_clone().map(Arc::new) } else { Ok(fd) } {
                 Ok(fd) => self.blocked = Some(self.poller.adopt(fd, self.wake)),
-                Err(error) => self.poller.retry(self.wake, error),
+                Err(error) => self.retry(error),
             }
         }
         // Edge-triggered, since a full terminal whose slave is closed reports its hang-up for ever.

@@ -4,7 +4,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::poller::{Interest, Poller, Wake, Watched, never_block};
@@ -42,8 +41,9 @@ impl Output {
         let [source, copy] = purposes(stream).map(|purpose| {
             descriptors.remove(&purpose).map(|fd| poller.adopt(Arc::new(fd), Wake::Output(run, stream)))
         });
-        let kind = source.as_ref().and_then(|fd| insist(|| rustix::fs::fstat(&**fd)).ok());
-        let source_is_pipe = kind.is_some_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);
+        // Unlike `fstat`, this does not depend on the health of a FIFO's file system.
+        let source_is_pipe =
+            source.as_ref().is_some_and(|fd| insist(|| rustix::pipe::fcntl_getpipe_size(&**fd)).is_ok());
         let mut output = Self { stream, source, copy, source_is_pipe, is_delayed: false };
         output.begin_reading();
         output

@@ -9,7 +9,7 @@ use super::poller::{Interest, Poller, Wake, Watched};
 use super::room::{self, Margin};
 use super::saved::{Keep, SavedProcess};
 use crate::api::{Descriptor, Text};
-use crate::backoff::{insist, may_pass};
+use crate::backoff::may_pass;
 use crate::lifecycle::{Exit, LaunchFailure, RunId};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::spawn::{self, Report};
@@ -56,7 +56,7 @@ impl Process {
 
     /// A process that another one launched.
     pub fn hold(poller: &Poller, run: RunId, pid: Option<u32>, pidfd: Option<Pidfd>) -> Self {
-        let pid = pid.or_else(|| pidfd.as_ref().and_then(|pidfd| insist(|| pidfd.pid()).ok()?));
+        let pid = pid.or_else(|| pidfd.as_ref()?.pid().ok()?);
         let pidfd = pidfd.filter(|pidfd| !Margin::Connection.excludes(pidfd));
         let pidfd = pidfd.map(|pidfd| poller.watch(Arc::new(pidfd), Wake::Process(run)));
         Self { run, pid, phase: Phase::Started, pidfd, report: None, failure: None }

@@ -68,7 +68,7 @@ impl Keeper {
             Request::Attach { run, size, read_only } => {
                 let socket = fds.pop().filter(|socket| !Margin::Viewer.excludes(socket));
                 if let Some((run, socket)) = self.runs.get_mut(&run).zip(socket) {
-                    run.attach(&self.poller, socket, size, read_only);
+                    run.attach(&self.poller, socket, size, read_only, &mut self.peers);
                 }
             }
             Request::Capture { call: number, run, formatted } => {

@@ -67,12 +67,12 @@ pub struct Revival {
     options: Options,
     binary: OwnedFd,
     state: DaemonState,
-    /// The process that said `Hello`. Its connection closes before its lock does, and also when it
-    /// upgrades, so only its pidfd tells that another is needed.
+    /// The process that said `Hello`. A closed connection does not mean that a new daemon can start: a dying
+    /// one still holds its lock, and an upgrading one comes back. Only its pidfd tells.
     daemon: Option<(u32, Watched<Pidfd>)>,
     /// The connection whose process is the daemon, for as long as its pidfd could not be opened.
     unwatched: Option<PeerId>,
-    /// The last daemon that was started here, which is the same process unless it lost a race.
+    /// The last daemon that was started here, which is `daemon` too unless another took the lock first.
     child: Option<Helper>,
     /// Set when a start failed for good, and no daemon has ever answered requests.
     pub gave_up: bool,

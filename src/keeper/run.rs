@@ -13,7 +13,6 @@ use super::process::Process;
 use super::saved::{Follower, Keep, SavedRun};
 use super::terminal::Terminal;
 use crate::api::{Descriptor, Stream, TtySize, limits};
-use crate::backoff::insist;
 use crate::crash::crash_point;
 use crate::home::Home;
 use crate::lifecycle::RunId;
@@ -24,7 +23,7 @@ use crate::protocol::keeper::{Descriptors, Held, Notice, Progress, Reply, Stream
 use crate::screen::Screen;
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
-/// Turns that are enough for all that a pipe or a terminal holds. A run that goes on writing gets no more.
+/// Enough turns to empty a pipe or a terminal. The bound keeps a run that goes on writing from holding the keeper.
 const DRAIN_TURNS: usize = 6;
 
 pub struct Run {
@@ -43,7 +42,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Keeps our ends of `descriptors`, and closes the command's.
+    /// Keeps the keeper's ends of `descriptors`, and closes the command's.
     pub fn new(
         poller: &Poller,
         home: &Home,
@@ -58,7 +57,7 @@ impl Run {
         drop(descriptors);
         let input = master.cloned().or(stdin.map(Arc::new));
         let input = Input::new(poller, id, input, master.is_some(), streams.progress.input_bytes);
-        let size = master.and_then(|master| insist(|| pty::size(master.as_fd())).ok());
+        let size = master.and_then(|master| pty::size(master.as_fd()).ok());
         let size = size.map(TtySize::from).or(streams.terminal);
         Self {
             id,
@@ -180,7 +179,7 @@ impl Run {
         } else {
             self.followers.push(follower);
         }
-        // The daemon does not say when a follower leaves.
+        // The daemon does not say when a follower leaves, so the oldest call is answered to bound the list.
         if self.followers.len() > 2 * limits::CONNECTIONS {
             peers.reply(self.followers.remove(0).call, Reply::Progress(self.progress()));
         }
@@ -206,6 +205,9 @@ impl Run {
 
     /// Writes what waits for the run, and what waits for its attached clients.
     pub fn flush(&mut self, peers: &mut Peers) {
+        if let Some((terminal, master)) = self.terminal.as_mut().zip(self.input.fd()) {
+            terminal.apply_size(master).unwrap_or_else(|error| self.input.retry(error));
+        }
         self.input.flush(|written| self.log.progress(written), |call, reply| peers.reply(call, reply));
         if let Some(terminal) = &mut self.terminal {
             terminal.flush(!self.input.is_busy());
@@ -241,15 +243,22 @@ impl Run {
         self.flush(peers);
     }
 
-    pub fn attach(&mut self, poller: &Poller, socket: OwnedFd, size: Option<TtySize>, read_only: bool) {
+    pub fn attach(
+        &mut self,
+        poller: &Poller,
+        socket: OwnedFd,
+        size: Option<TtySize>,
+        read_only: bool,
+        peers: &mut Peers,
+    ) {
         let Some(terminal) = &mut self.terminal else {
             return;
         };
-        if let Some((size, master)) = size.filter(|_| !read_only).zip(self.input.fd()) {
-            terminal.resize(master, size);
+        if let Some(size) = size.filter(|_| !read_only) {
+            terminal.resize(size);
         }
         terminal.attach(poller, self.id, socket, read_only);
-        terminal.flush(!self.input.is_busy());
+        self.flush(peers);
     }
 
     pub fn drop_viewer(&mut self) -> bool {
@@ -333,7 +342,7 @@ impl Run {
             poller.wake_in(Duration::ZERO, Wake::Output(run.id, stream));
         }
         for viewer in saved.viewers {
-            run.attach(poller, reexec::inherit(viewer.fd)?, None, viewer.read_only);
+            run.attach(poller, reexec::inherit(viewer.fd)?, None, viewer.read_only, peers);
         }
         if saved.released {
             run.released = true;

@@ -1,12 +1,13 @@
 //! A terminal's screen and the clients that are attached to it.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::input::{Input, Write};
 use super::poller::{Interest, Poller, Wake, Watched};
 use super::saved::{Keep, SavedViewer};
 use crate::api::TtySize;
-use crate::backoff::insist;
+use crate::backoff::may_pass;
 use crate::lifecycle::RunId;
 use crate::linux::pty;
 use crate::screen::Screen;
@@ -18,11 +19,13 @@ const TURN: usize = 64;
 pub struct Terminal {
     pub screen: Screen,
     clients: Vec<Watched<Viewer>>,
+    /// The screen has a new size, which the kernel has not taken yet.
+    resize_owed: bool,
 }
 
 impl Terminal {
     pub fn new(screen: Screen) -> Self {
-        Self { screen, clients: Vec::new() }
+        Self { screen, clients: Vec::new(), resize_owed: false }
     }
 
     pub fn attach(&mut self, poller: &Poller, run: RunId, socket: OwnedFd, read_only: bool) {
@@ -37,12 +40,24 @@ impl Terminal {
         self.clients.pop().is_some()
     }
 
-    pub fn resize(&mut self, master: BorrowedFd<'_>, size: TtySize) {
+    /// The program learns of it at the next [`Self::apply_size`].
+    pub fn resize(&mut self, size: TtySize) {
         self.screen.resize(size);
-        if let Err(error) = insist(|| pty::resize(master, self.screen.size().into())) {
-            tracing::warn!(%error, "cannot resize a terminal");
-        }
+        self.resize_owed = true;
         self.clients.iter_mut().for_each(|client| client.redraw());
+    }
+
+    /// Gives the kernel the screen's size if that has changed. After an error it must be called again.
+    pub fn apply_size(&mut self, master: BorrowedFd<'_>) -> io::Result<()> {
+        if self.resize_owed {
+            match pty::resize(master, self.screen.size().into()) {
+                Err(error) if may_pass(&error) => return Err(error),
+                Err(error) => tracing::warn!(%error, "cannot resize a terminal"),
+                Ok(()) => {}
+            }
+        }
+        self.resize_owed = false;
+        Ok(())
     }
 
     /// Takes in output. The keeper alone answers the program's queries, so each is answered once.
@@ -78,8 +93,8 @@ impl Terminal {
             }
             true
         });
-        if let Some((size, master)) = resized.zip(input.fd()) {
-            self.resize(master, size);
+        if let Some(size) = resized {
+            self.resize(size);
         }
     }
 

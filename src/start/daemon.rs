@@ -24,6 +24,9 @@ const RECOVERY: Duration = Duration::from_secs(120);
 /// How long a daemon that was started from here may take to listen.
 const LISTENING: Duration = Duration::from_secs(30);
 
+/// How long a command that cannot start a daemon itself waits for a silent keeper, which may only be slow.
+const SILENT_KEEPER: Duration = Duration::from_secs(10);
+
 /// What came of asking a keeper for a daemon.
 enum Answer {
     Started,
@@ -43,10 +46,10 @@ pub fn daemon(home: &Home) -> Result<()> {
 
 /// As [`daemon`], but never through `vigil.socket`, which starts nothing while the host goes down.
 pub fn daemon_from_keeper(home: &Home) -> Result<()> {
-    let (deadline, mut silent_exits) = (Instant::now() + RECOVERY, 0);
+    let (since, mut silent_exits) = (Instant::now(), 0);
     for () in tries(RECOVERY) {
         let answer = match keeper(home) {
-            Ok(keeper) => ask(keeper, deadline),
+            Ok(keeper) => ask(keeper, since + RECOVERY),
             Err(_) if hung::keeper_hangs(home) => Ok(Answer::Hung),
             Err(error) => return Err(error),
         };
@@ -59,9 +62,12 @@ pub fn daemon_from_keeper(home: &Home) -> Result<()> {
                 let reason = reason.trim().trim_start_matches("vigil: ");
                 return Err(Code::DaemonUnreachable.error(format!("the daemon cannot start: {reason}")));
             }
-            Ok(Answer::Hung) => return without_keeper(home),
+            Ok(Answer::Hung) => match without_keeper(home) {
+                Err(_) if since.elapsed() < SILENT_KEEPER => {}
+                result => return result,
+            },
             Ok(Answer::Late | Answer::Dismissed) => {}
-            // A keeper does so when it was exiting as we connected.
+            // This happens when the keeper was exiting as we connected.
             Err(error) => {
                 tracing::debug!(%error, "the keeper left without an answer");
                 silent_exits += 1;
@@ -101,7 +107,7 @@ fn ask(keeper: UnixStream, deadline: Instant) -> io::Result<Answer> {
 }
 
 fn await_start(keeper: &mut Channel, deadline: Instant) -> io::Result<Answer> {
-    // A sandbox's view of the binary is not to become everyone's daemon: the keeper then runs its own.
+    // A sandboxed caller's binary must not become everyone's daemon. Given none, the keeper runs its own.
     let binary = if program::is_confined() { None } else { reexec::own_binary().ok() };
     let fds: Vec<_> = binary.iter().map(AsFd::as_fd).collect();
     keeper.send(&Request::StartDaemon { env: program::settings() }, &[], &fds)?;

@@ -14,9 +14,9 @@ use crate::lifecycle::LaunchFailure;
 use crate::linux::cgroup::{group, mount};
 use crate::linux::spawn::Own;
 
-/// What a launch through the API starts from.
+/// The variables that are passed on, because a launch through the API gets them by default.
 const PASSED: [&str; 3] = ["HOME", "USER", "PATH"];
-/// These say where a command is sent, or which home and root it has, which a running keeper knows best.
+/// These say where a command is sent, or which home and root it has, and a running keeper has its own.
 const NOT_PASSED: [&str; 4] = ["VIGIL_HOST", "VIGIL_SOCKET", "VIGIL_HOME", "VIGIL_CGROUP_ROOT"];
 
 /// The path of this binary, for systemd to run.

@@ -25,7 +25,7 @@ use crate::linux::{reexec, spawn, systemd};
 
 /// Set by `vigil-keeper.service`: where `vigil.socket` listens.
 const SERVICE_SOCKET: &str = "VIGIL_SERVICE_SOCKET";
-/// A keeper that lived this long is replaced at once, and no other waits longer.
+/// A keeper that lived this long is replaced at once. It is also the longest pause before any other is.
 const STEADY: Duration = Duration::from_secs(5);
 
 /// Runs keepers until one exits for good.
@@ -70,7 +70,7 @@ fn start_stub(home: &Home, root: &Path) -> io::Result<()> {
     let (binary, cgroup) = (reexec::own_binary()?, root::fresh(root, root::STUB)?);
     let args = ["keeper".as_ref(), "--stub".as_ref()];
     program::Start { home, binary, args: &args, cgroup, claim: None }.with(spawn::own_detached)?;
-    // The new stub is not the main process, so systemd takes no word from it that it is ready.
+    // The new stub is not the main process, so systemd ignores its notice that it is ready.
     let listens = tries(Duration::from_secs(30)).any(|()| waiting::connect(&home.keeper_socket()).is_ok());
     if listens { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
 }
@@ -113,7 +113,7 @@ fn link_service(home: &Home) -> io::Result<()> {
     }
 }
 
-/// The path comes first, since an upgrade may have put a newer binary there.
+/// The binary is opened by its path if possible, since an upgrade may have put a newer binary there.
 fn run_keeper(home: &Home, claim: &KeeperClaim, binary: &Path, root: &Path) -> io::Result<Option<Exit>> {
     let binary = reexec::open_binary(binary).or_else(|_| reexec::own_binary())?;
     let keeper = claim.start_keeper(home, binary, root, &["--supervised".as_ref()], spawn::own)?;

@@ -238,16 +238,13 @@ fn clone(plan: &mut Plan) -> Result<(u32, Pidfd), Errno> {
 }
 
 fn fork(plan: &mut Plan) -> Result<(u32, Pidfd), Errno> {
-    // Keeps a descriptor free for the pidfd, so that no child is left without one.
-    let spare = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    // This proves that pidfds can be opened, and keeps a descriptor free for the child's.
+    let spare = pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
     let pid = raw_fork(|| child::run(plan))?;
     drop(spare);
-    // The child is not reaped yet, so the pid is still its own. Its command may be running, so a
-    // failure can be reported only once the child is dead.
-    let pidfd = insist(|| pidfd_open(pid, PidfdFlags::empty())).map_err(|error| {
-        let _ = insist(|| rustix::process::kill_process(pid, rustix::process::Signal::KILL));
-        Errno::from_io_error(&error).unwrap_or(Errno::NOSYS)
-    })?;
+    // The child is not reaped yet, so the pid is still its own. Its command may be running already,
+    // so it is too late to report a failure.
+    let pidfd = insist(|| pidfd_open(pid, PidfdFlags::empty())).map_err(|_| Errno::SRCH)?;
     Ok((pid.as_raw_nonzero().get() as u32, pidfd.into()))
 }
 
