@@ -76,6 +76,8 @@ impl<'a> Script<'a> {
     fn launching(&self, options: &Value) -> Request {
         let mut body =
             json!({"name": self.name, "command": self.command(), "cwd": self.world.vigil.dir(), "grace": GRACE});
+        // Otherwise it could inherit the limit of a process whose descriptors were being squeezed.
+        body["open_files"] = json!({"soft": 1024, "hard": 1024});
         body.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
         self.world.vigil.request("POST", "/v1/runs").header("Idempotency-Key", &self.name).json(&body)
     }

@@ -1,16 +1,28 @@
 //! Agents live side by side while vigil's processes are killed and upgraded at random.
 //!
+//! In the runs *under pressure*, the processes are also stopped, their descriptors are squeezed and the disk is filled,
+//! and some of the kills fall within those spells. The oracle then allows refusals, if they launched nothing, and output
+//! that is dropped and counted while the disk is full. The home is a tmpfs, which takes about 60 kB for each run.
+//!
 //! `VIGIL_CHAOS_KILLS` sets the length of a run. `VIGIL_CHAOS_SEED` sets every choice in it, though not the scheduler's.
+//!
+//! ```sh
+//! cargo test --test chaos chaos::    # five short runs
+//! VIGIL_CHAOS_KILLS=30000 VIGIL_TEST_BINARY=$PWD/target/release/vigil \
+//!     cargo test --test chaos under_pressure_killing_either -- --nocapture
+//! ```
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use fastrand::Rng;
 
 use crate::agent::{Script, Truth};
 use crate::common::*;
+use crate::pressure::{self, Pressure};
+use crate::tmpfs::Tmpfs;
 use crate::witness::{self, Raise};
 use crate::world::{Role, World};
 use crate::{lives, setting};
@@ -19,6 +31,9 @@ const WORKERS: u64 = 4;
 const DAEMON: &[Role] = &[Role::Daemon];
 const KEEPER: &[Role] = &[Role::Keeper];
 const BOTH: &[Role] = &[Role::Daemon, Role::Keeper];
+const ANY: &[&[Role]] = &[DAEMON, DAEMON, KEEPER, KEEPER, BOTH];
+/// How many kills pass between two lines of progress.
+const PROGRESS: u64 = 1000;
 
 #[derive(Debug, Default)]
 struct Tally {
@@ -28,11 +43,38 @@ struct Tally {
     upgrades: u64,
 }
 
+impl Tally {
+    fn kills(&self) -> u64 {
+        self.daemon_kills + self.keeper_kills + self.double_kills
+    }
+
+    fn kill(&mut self, world: &World, roles: &[Role]) {
+        match (world.kill(roles), roles) {
+            (0, _) => return,
+            (2, _) => self.double_kills += 1,
+            (_, KEEPER) => self.keeper_kills += 1,
+            _ => self.daemon_kills += 1,
+        }
+        if self.kills().is_multiple_of(PROGRESS) {
+            eprintln!("{:.0}: {} kills", jiff::Timestamp::now(), self.kills());
+        }
+    }
+}
+
 /// Kills at three kinds of moment: in service, during a start or recovery, and during an upgrade.
-fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &AtomicBool) -> Tally {
+fn wreak(
+    world: &World,
+    targets: &[&[Role]],
+    kills: u64,
+    mut pressure: Option<&mut Pressure<'_>>,
+    rng: &mut Rng,
+    over: &AtomicBool,
+) -> Tally {
     let mut tally = Tally::default();
     let (mut start, mut upgrades) = (None::<Job>, Vec::<Job>::new());
-    while tally.daemon_kills + tally.keeper_kills + tally.double_kills < kills && !over.load(SeqCst) {
+    // A short run needs spells often to have some of each kind. In a long one they would take most of the time.
+    let kills_between_spells = (kills / 30).clamp(2, 15);
+    while tally.kills() < kills && !over.load(SeqCst) {
         // A command cuts short the backoff that so many deaths earn.
         if !start.as_ref().is_some_and(|job| job.process.is_alive()) {
             start = Some(world.vigil.spawn(&["daemon", "start"]));
@@ -51,12 +93,13 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
             tally.upgrades += u64::from(world.vigil.cli(&["daemon", "upgrade"]).status.success());
         }
         thread::sleep(respite.mul_f64(rng.f64()));
-        let roles = targets[rng.usize(..targets.len())];
-        match (world.kill(roles), roles) {
-            (0, _) => {}
-            (2, _) => tally.double_kills += 1,
-            (_, KEEPER) => tally.keeper_kills += 1,
-            _ => tally.daemon_kills += 1,
+        match pressure.as_mut().filter(|pressure| pressure.spells() < tally.kills() / kills_between_spells) {
+            Some(pressure) => pressure.apply(rng, |role| {
+                if targets.contains(&&[role][..]) {
+                    tally.kill(world, &[role]);
+                }
+            }),
+            None => tally.kill(world, targets[rng.usize(..targets.len())]),
         }
     }
     world.vigil.start();
@@ -64,10 +107,22 @@ fn wreak(world: &World, targets: &[&[Role]], kills: u64, rng: &mut Rng, over: &A
     tally
 }
 
-fn chaos(targets: &[&[Role]]) {
+#[derive(Clone, Copy, PartialEq)]
+enum Host {
+    Healthy,
+    Pressed,
+}
+
+fn chaos(targets: &[&[Role]], host: Host) {
     let (seed, kills) = (setting("VIGIL_CHAOS_SEED", 1), setting("VIGIL_CHAOS_KILLS", 60));
-    let (mut world, began) = (World::new(), Instant::now());
+    let (disk, began) = (janitor::scratch_in(&env::temp_dir()), Instant::now());
+    let (home, mut vigil) = ((host == Host::Pressed).then(|| Tmpfs::mount(disk.path())), Vigil::new());
+    // The agents' journals stay in the scratch directory, where there is always room.
+    vigil.home = disk.path().join("home");
+    let mut world = World::around(vigil);
     world.daemon_stays = targets == [KEEPER];
+    world.refusals = if host == Host::Pressed { pressure::REFUSALS } else { &[] };
+    let mut pressure = home.as_ref().map(|home| Pressure::new(&world, home));
     let (over, lived, mut tally) = (AtomicBool::new(false), AtomicU64::new(0), Tally::default());
     world.vigil.start();
     let events = witness::observe(&world, || {
@@ -83,7 +138,7 @@ fn chaos(targets: &[&[Role]]) {
                 });
             }
             let _raise = Raise(&over);
-            tally = wreak(&world, targets, kills, &mut Rng::with_seed(seed), &over);
+            tally = wreak(&world, targets, kills, pressure.as_mut(), &mut Rng::with_seed(seed), &over);
         });
     });
     let runs = world.get("/v1/runs?all=true").list().len();
@@ -91,22 +146,37 @@ fn chaos(targets: &[&[Role]]) {
     println!("seed {seed}, {seconds} s: {tally:?}, {lived:?} lives, {runs} runs, {events} events");
     println!("{statuses:?} statuses and {tails:?} ends of output were lost with a keeper");
     println!("{:?} commands gave up before they had launched anything", world.given_up);
+    if let Some(pressure) = pressure {
+        println!("{pressure}\n{:?} launches were refused, and {:?} logs have gaps", world.refused, world.gapped_logs);
+    }
     assert!(tally.upgrades > 0 || targets != [DAEMON] || kills < 60, "no upgrade succeeded");
 }
 
 #[test]
 fn killing_the_daemon_at_random_loses_nothing() {
-    in_pid_namespace(|| chaos(&[DAEMON]));
+    in_pid_namespace_at_length(|| chaos(&[DAEMON], Host::Healthy));
 }
 
 #[test]
 fn killing_the_keeper_at_random_loses_no_output_and_no_status_that_the_kernel_keeps() {
-    in_pid_namespace(|| chaos(&[KEEPER]));
+    in_pid_namespace_at_length(|| chaos(&[KEEPER], Host::Healthy));
 }
 
 #[test]
 fn killing_either_process_or_both_at_random_leaves_every_record_true() {
-    in_pid_namespace(|| chaos(&[DAEMON, DAEMON, KEEPER, KEEPER, BOTH]));
+    in_pid_namespace_at_length(|| chaos(ANY, Host::Healthy));
+}
+
+#[test]
+#[ignore = "the daemon does not pass it yet"]
+fn under_pressure_killing_the_daemon_loses_no_status_and_no_output_uncounted() {
+    in_pid_namespace_at_length(|| chaos(&[DAEMON], Host::Pressed));
+}
+
+#[test]
+#[ignore = "the daemon does not pass it yet"]
+fn under_pressure_killing_either_process_or_both_leaves_every_record_true() {
+    in_pid_namespace_at_length(|| chaos(ANY, Host::Pressed));
 }
 
 #[track_caller]

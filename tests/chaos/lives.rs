@@ -152,7 +152,7 @@ fn reads_input(world: &World, rng: &mut Rng) {
 fn runs_in_the_foreground(world: &World, rng: &mut Rng) {
     let script = Script::new(world);
     let job = loop {
-        let job = world.vigil.spawn(&[&["run"][..], &script.arguments()].concat());
+        let job = world.vigil.spawn(&[&["--json", "run"][..], &script.arguments()].concat());
         if script.starts_unless(|| !job.process.is_alive()) {
             break job;
         }
@@ -175,7 +175,7 @@ fn execs(world: &World, rng: &mut Rng) {
     world.rearm();
     let script = Script::new(world);
     loop {
-        parent.tell(&format!("{} exec {} 2>$dir/error", quoted(binary()), script.arguments().join(" ")));
+        parent.tell(&format!("{} --json exec {} 2>$dir/error", quoted(binary()), script.arguments().join(" ")));
         if script.starts_unless(|| parent.is_done()) {
             break;
         }

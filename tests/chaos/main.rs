@@ -14,6 +14,7 @@ mod keeper;
 mod killed_tests;
 mod lives;
 mod older;
+mod pressure;
 mod spells;
 mod sweep;
 mod tmpfs;

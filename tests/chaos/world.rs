@@ -17,6 +17,12 @@ pub enum Role {
     Keeper,
 }
 
+impl Role {
+    pub fn other(self) -> Self {
+        if self == Self::Daemon { Self::Keeper } else { Self::Daemon }
+    }
+}
+
 /// What the records are to say of a name in the end.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fate {
@@ -182,11 +188,14 @@ impl World {
         })
     }
 
-    /// A command tries only so often when vigil dies under it again and again. It has no other reason to give up.
+    /// A command tries only so often when vigil dies under it again and again. Its only other reason to give up is a
+    /// refusal by a vigil that is pressed. `error` is what it printed under `--json`.
     #[track_caller]
     pub fn excuse(&self, error: &str) {
         let deaths = ["keeper keeps exiting", "died of SIGKILL", "launch was cut short", "lost the connection"];
-        assert!(deaths.iter().any(|death| error.contains(death)), "a command gave up: {error}");
+        let refusals = ["at_capacity", "storage_full", "launch_failed", "keeper_unreachable"];
+        let refused = self.is_pressed() && refusals.iter().any(|code| error.contains(&format!("\"{code}\"")));
+        assert!(refused || deaths.iter().any(|death| error.contains(death)), "a command gave up: {error}");
         self.given_up.fetch_add(1, SeqCst);
     }
 

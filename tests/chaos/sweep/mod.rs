@@ -120,7 +120,7 @@ fn choose(scratch: &Path, report: &Report) -> Vec<Point> {
 fn sweep() {
     // A sync costs nothing there, and can be failed all the same.
     let scratch = janitor::scratch_in(&env::temp_dir());
-    let _memory = Tmpfs::mount(scratch.path(), "2g");
+    let _memory = Tmpfs::mount(scratch.path());
     let report = Report::new();
     let (points, next) = (choose(scratch.path(), &report), AtomicUsize::new(0));
     let worlds = setting("VIGIL_SWEEP_WORLDS", 5 * thread::available_parallelism().unwrap().get() as u64);
