@@ -60,16 +60,8 @@ SCENARIOS: dict[str, list[Step]] = {
 
 # Words that stand for several starts of scenarios' names.
 GROUPS = {
-    "units": (
-        "a_user_",
-        "without_systemd",
-        "the_first_run",
-        "install_",
-        "the_package",
-        "only_those",
-        "agents_outlive_whatever",
-        "the_journal",
-    ),
+    "first_run": ("a_user_without", "without_systemd", "the_first_run", "install_and_uninstall"),
+    "units": ("the_package", "only_those_named", "agents_outlive_whatever", "the_journal"),
     "limits": ("a_memory_limit", "an_oom_kill", "the_total", "pid_and_cpu", "the_log_cap"),
 }
 
