@@ -9,6 +9,14 @@ pub fn may_pass(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(EINTR | EIO | EMFILE | ENFILE | ENOBUFS | ENOMEM | ENOSPC | ETOOMANYREFS))
 }
 
+/// Keeps a failure that [may pass](may_pass), and turns one that another try would meet too into none.
+pub fn unless_fault<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if may_pass(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
+}
+
 /// Repeats `attempt` for as long as its failure [may pass](may_pass), and sleeps in between.
 ///
 /// This blocks the thread. It is for calls that a working kernel never fails, and for those without

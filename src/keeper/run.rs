@@ -206,6 +206,7 @@ impl Run {
     /// Writes what waits for the run, and what waits for its attached clients.
     pub fn flush(&mut self, peers: &mut Peers) {
         if let Some((terminal, master)) = self.terminal.as_mut().zip(self.input.fd()) {
+            terminal.rebuild_screen().unwrap_or_else(|error| self.input.retry(error));
             terminal.apply_size(master).unwrap_or_else(|error| self.input.retry(error));
         }
         self.input.flush(|written| self.log.progress(written), |call, reply| peers.reply(call, reply));
@@ -275,7 +276,10 @@ impl Run {
     pub fn capture(&mut self, formatted: bool, peers: &mut Peers) -> Reply {
         self.drain(peers);
         match &mut self.terminal {
-            Some(terminal) => Reply::Screen { text: terminal.screen.capture(formatted) },
+            Some(terminal) => match terminal.rebuild_screen() {
+                Ok(()) => Reply::Screen { text: terminal.screen.capture(formatted) },
+                Err(error) => Reply::Refused { reason: format!("cannot read the screen from the log: {error}") },
+            },
             None => Reply::Refused { reason: "the run has no terminal".into() },
         }
     }

@@ -60,6 +60,15 @@ impl Terminal {
         Ok(())
     }
 
+    /// Reads the screen from the log if a fault kept that from being done. After an error it must be called again.
+    pub fn rebuild_screen(&mut self) -> io::Result<()> {
+        let size = self.screen.size();
+        if self.screen.rebuild()? {
+            self.resize(size);
+        }
+        Ok(())
+    }
+
     /// Takes in output. The keeper alone answers the program's queries, so each is answered once.
     pub fn show(&mut self, bytes: &[u8], input: &mut Input) {
         let fed = self.screen.feed(bytes);

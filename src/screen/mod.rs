@@ -20,9 +20,10 @@ pub use emulator::{Emulator, Fed};
 pub use modes::Restorer;
 
 use crate::api::{Stream, TtySize};
+use crate::backoff::unless_fault;
 use crate::lifecycle::Mono;
 use crate::linux::clock;
-use crate::logs::{self, Reader};
+use crate::logs::{self, Chunk, Reader};
 
 const CHECKPOINT: &str = "screen";
 /// A checkpoint is written after this much output, which bounds what a rebuild replays.
@@ -37,20 +38,34 @@ pub struct Screen {
     dir: PathBuf,
     unsaved: usize,
     saved_at: Option<Mono>,
+    /// Whether it shows what was logged before it was opened. Until then it must not replace the checkpoint.
+    rebuilt: bool,
 }
 
 impl Screen {
     /// The screen as the log in `dir` leaves it. `size` counts only if none is stored there.
     pub fn open(dir: PathBuf, size: TtySize) -> Self {
-        let (emulator, offset) = load(&dir).unwrap_or_else(|| (Emulator::new(size), 0));
-        let mut screen = Self { emulator, dir, unsaved: 0, saved_at: None };
-        if screen.log().end().is_ok_and(|end| end > offset) {
-            // If this output is what ended the last keeper, the next one starts after it.
-            screen.save();
-            replay(&mut screen.emulator, &screen.dir, offset);
-            screen.save();
-        }
+        let mut screen = Self { emulator: Emulator::new(size), dir, unsaved: 0, saved_at: None, rebuilt: false };
+        let _ = screen.rebuild();
         screen
+    }
+
+    /// Reads the screen from the log, unless that is done, and says whether it did.
+    /// After an error, which is a fault that may pass, it should be called again.
+    pub fn rebuild(&mut self) -> io::Result<bool> {
+        if self.rebuilt {
+            return Ok(false);
+        }
+        let (emulator, offset) = load(&self.dir)?.unwrap_or_else(|| (Emulator::new(self.size()), 0));
+        let later = logged_since(&self.dir, offset)?;
+        (self.emulator, self.rebuilt) = (emulator, true);
+        if !later.is_empty() {
+            // If this output is what ended the last keeper, the next one starts after it.
+            self.save();
+            replay(&mut self.emulator, &later);
+            self.save();
+        }
+        Ok(true)
     }
 
     /// Takes output that was just added to the log.
@@ -101,7 +116,9 @@ impl Screen {
     fn save(&mut self) {
         (self.unsaved, self.saved_at) = (0, Some(clock::mono()));
         // On a full disk the older checkpoint stays, and a rebuild replays more.
-        let _ = self.write_checkpoint();
+        if self.rebuilt {
+            let _ = self.write_checkpoint();
+        }
     }
 
     fn write_checkpoint(&self) -> io::Result<()> {
@@ -122,14 +139,17 @@ impl fmt::Debug for Screen {
 
 /// The last screen of a run that no keeper holds. Nothing is written.
 pub fn last_screen(dir: &Path) -> Emulator {
-    let (mut emulator, offset) = load(dir).unwrap_or_else(|| (Emulator::new(TtySize::default()), 0));
-    replay(&mut emulator, dir, offset);
+    let (mut emulator, offset) = load(dir).ok().flatten().unwrap_or_else(|| (Emulator::new(TtySize::default()), 0));
+    replay(&mut emulator, &logged_since(dir, offset).unwrap_or_default());
     emulator
 }
 
 /// The checkpoint's screen, and the offset of the first byte that is not in it.
-fn load(dir: &Path) -> Option<(Emulator, u64)> {
-    let stored = fs::read(dir.join(CHECKPOINT)).ok()?;
+fn load(dir: &Path) -> io::Result<Option<(Emulator, u64)>> {
+    Ok(unless_fault(fs::read(dir.join(CHECKPOINT)))?.and_then(|stored| decode(&stored)))
+}
+
+fn decode(stored: &[u8]) -> Option<(Emulator, u64)> {
     let (offset, rest) = stored.split_first_chunk()?;
     let (rows, rest) = rest.split_first_chunk()?;
     let (cols, drawing) = rest.split_first_chunk()?;
@@ -138,12 +158,20 @@ fn load(dir: &Path) -> Option<(Emulator, u64)> {
     Some((emulator, u64::from_le_bytes(*offset)))
 }
 
-/// The questions in the log were answered when they were asked.
-fn replay(emulator: &mut Emulator, dir: &Path, from: u64) {
-    let mut log = Reader::new(dir.into(), Stream::Stdout);
-    let mut offset = from.max(log.end().unwrap_or(0).saturating_sub(2 * UNSAVED_MAX as u64));
-    while let Ok(Some(chunk)) = log.read(offset) {
-        emulator.feed(&chunk.bytes);
+/// The output from the offset `from` on, or the end of it if there is much.
+fn logged_since(dir: &Path, from: u64) -> io::Result<Vec<Chunk>> {
+    let (mut log, mut chunks) = (Reader::new(dir.into(), Stream::Stdout), Vec::new());
+    let mut offset = from.max(unless_fault(log.end())?.unwrap_or(0).saturating_sub(2 * UNSAVED_MAX as u64));
+    while let Some(chunk) = unless_fault(log.read(offset))?.flatten() {
         offset = chunk.offset + chunk.bytes.len() as u64;
+        chunks.push(chunk);
+    }
+    Ok(chunks)
+}
+
+/// The terminal's answers are discarded, since the program got them when it asked.
+fn replay(emulator: &mut Emulator, chunks: &[Chunk]) {
+    for chunk in chunks {
+        emulator.feed(&chunk.bytes);
     }
 }

@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, eaccess};
 
 use super::waiting;
 use crate::api::{Code, Error, Result};
-use crate::backoff::may_pass;
+use crate::backoff::unless_fault;
 use crate::linux::cgroup::group::{self, AGENTS};
 use crate::linux::cgroup::label;
 use crate::linux::cgroup::mount::{self, Mount};
@@ -151,14 +151,6 @@ impl Owner {
         }
         PARTS.iter().try_for_each(|name| group::remove_tree(&root.join(name)))?;
         fs::remove_dir(root).or_else(|_| Ok(rustix::fs::removexattr(root, "user.vigil.home")?))
-    }
-}
-
-/// None for a failure that another try would meet too.
-fn unless_fault<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if may_pass(&error) => Err(error),
-        result => Ok(result.ok()),
     }
 }
 
