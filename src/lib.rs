@@ -22,6 +22,7 @@ mod logs;
 mod protocol;
 mod random;
 mod resources;
+mod rules;
 mod screen;
 mod start;
 mod store;

@@ -1,123 +1,84 @@
-//! Counters and histograms in Prometheus's text format. Every label comes from a fixed list.
+//! What this daemon has counted since it started, for Prometheus. Every label comes from a fixed list.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Formatter};
 use std::time::Duration;
 
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
 
-use super::engine::Engine;
-use crate::lifecycle::{Cause, State};
+use crate::lifecycle::{Cause, Life, State};
+use crate::rules::tree::Tree;
 
 const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5];
 
-#[derive(Default)]
-pub struct Histogram {
-    buckets: [u64; BUCKETS.len()],
-    count: u64,
-    sum: f64,
-}
+type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 
-impl Histogram {
-    pub fn observe(&mut self, took: Duration, times: u64) {
-        let seconds = took.as_secs_f64();
-        self.buckets
-            .iter_mut()
-            .zip(BUCKETS)
-            .filter(|(_, bound)| seconds <= *bound)
-            .for_each(|(bucket, _)| *bucket += times);
-        self.count += times;
-        self.sum += seconds * times as f64;
-    }
-
-    fn write(&self, f: &mut Formatter<'_>, name: &str, help: &str) -> fmt::Result {
-        heading(f, name, "histogram", help)?;
-        for (bound, count) in BUCKETS.iter().zip(self.buckets) {
-            writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {count}")?;
-        }
-        writeln!(f, "{name}_bucket{{le=\"+Inf\"}} {0}\n{name}_sum {1}\n{name}_count {0}", self.count, self.sum)
-    }
-}
-
-/// What this daemon has counted since it started.
-#[derive(Default)]
 pub struct Metrics {
-    ends: BTreeMap<(State, Cause), u64>,
-    pub restarts: u64,
-    pub adoptions: u64,
-    pub keeper_revivals: u64,
-    pub commits: Histogram,
-    pub exit_handling: Histogram,
+    pub restarts: Counter,
+    pub adoptions: Counter,
+    pub keeper_revivals: Counter,
+    ends: u64,
+    ends_by_state: Labelled<Counter>,
+    ends_by_cause: Labelled<Counter>,
+    commits: Histogram,
+    exit_handling: Histogram,
 }
 
 impl Metrics {
-    pub fn count_end(&mut self, state: State, cause: Cause) {
-        *self.ends.entry((state, cause)).or_default() += 1;
+    pub fn new() -> Self {
+        let (restarts, adoptions, keeper_revivals) = Default::default();
+        let (ends_by_state, ends_by_cause) = (Labelled::default(), Labelled::default());
+        // A series that is there from the start shows its first rise.
+        State::iter()
+            .filter(|state| !state.is_live())
+            .for_each(|end| drop(ends_by_state.get_or_create(&[("state", end.into())])));
+        Cause::iter().for_each(|cause| drop(ends_by_cause.get_or_create(&[("cause", cause.into())])));
+        let (commits, exit_handling) = (Histogram::new(BUCKETS), Histogram::new(BUCKETS));
+        Self { restarts, adoptions, keeper_revivals, ends: 0, ends_by_state, ends_by_cause, commits, exit_handling }
+    }
+
+    pub fn count_end(&mut self, life: &Life) {
+        self.ends += 1;
+        self.ends_by_state.get_or_create(&[("state", life.state().into())]).inc();
+        life.cause().map(|cause| self.ends_by_cause.get_or_create(&[("cause", cause.into())]).inc());
     }
 
     pub fn ends(&self) -> u64 {
-        self.ends.values().sum()
+        self.ends
     }
-}
 
-fn heading(f: &mut Formatter<'_>, name: &str, kind: &str, help: &str) -> fmt::Result {
-    writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")
-}
+    pub fn time_commit(&self, took: Duration) {
+        self.commits.observe(took.as_secs_f64());
+    }
 
-/// The body of `/metrics`.
-pub struct Exposition<'a>(pub &'a Engine);
+    pub fn time_exits(&self, took: Duration, count: u64) {
+        (0..count).for_each(|_| self.exit_handling.observe(took.as_secs_f64()));
+    }
 
-impl fmt::Display for Exposition<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (engine, metrics) = (self.0, &self.0.metrics);
-        let ends = |pick: &dyn Fn(&(State, Cause)) -> bool| -> u64 {
-            metrics.ends.iter().filter(|(end, _)| pick(end)).map(|(_, count)| count).sum()
-        };
-        heading(f, "vigil_runs", "gauge", "Live runs by state.")?;
+    /// The body of `/metrics`.
+    pub fn text(&self, tree: &Tree, storage_failing: bool) -> Result<String, std::fmt::Error> {
+        let (live, failing): (Labelled<Gauge>, Gauge) = Default::default();
         for state in State::iter().filter(|state| state.is_live()) {
-            writeln!(
-                f,
-                "vigil_runs{{state=\"{state}\"}} {}",
-                engine.live_states().filter(|found| *found == state).count()
-            )?;
+            let count = tree.live_records().filter(|record| record.life.state() == state).count();
+            live.get_or_create(&[("state", state.into())]).set(count as i64);
         }
-        heading(f, "vigil_runs_ended_total", "counter", "Runs that ended, by state.")?;
-        for state in State::iter().filter(|state| !state.is_live()) {
-            writeln!(f, "vigil_runs_ended_total{{state=\"{state}\"}} {}", ends(&|end| end.0 == state))?;
-        }
-        heading(f, "vigil_ends_total", "counter", "Runs that ended, by cause.")?;
-        for cause in Cause::iter() {
-            writeln!(f, "vigil_ends_total{{cause=\"{cause}\"}} {}", ends(&|end| end.1 == cause))?;
-        }
-        for (name, kind, help, value) in [
-            ("vigil_restarts_total", "counter", "Runs launched to replace one that ended.", metrics.restarts),
-            (
-                "vigil_adoptions_total",
-                "counter",
-                "Live runs that this daemon took over as it started.",
-                metrics.adoptions,
-            ),
-            (
-                "vigil_keeper_revivals_total",
-                "counter",
-                "Keepers that this daemon has replaced.",
-                metrics.keeper_revivals,
-            ),
-            (
-                "vigil_storage_failing",
-                "gauge",
-                "1 while changes cannot be committed.",
-                engine.storage_error().is_some().into(),
-            ),
-        ] {
-            heading(f, name, kind, help)?;
-            writeln!(f, "{name} {value}")?;
-        }
-        metrics.commits.write(f, "vigil_commit_seconds", "The time that a transaction takes.")?;
-        metrics.exit_handling.write(
-            f,
-            "vigil_exit_handling_seconds",
-            "From the daemon's wake to the commit of a run's end.",
-        )
+        failing.set(storage_failing.into());
+        let mut all = Registry::with_prefix("vigil");
+        all.register("runs", "Live runs by state", live);
+        all.register("runs_ended", "Runs that ended, by state", self.ends_by_state.clone());
+        all.register("ends", "Runs that ended, by cause", self.ends_by_cause.clone());
+        all.register("restarts", "Runs launched to replace one that ended", self.restarts.clone());
+        all.register("adoptions", "Live runs that this daemon took over as it started", self.adoptions.clone());
+        all.register("keeper_revivals", "Keepers that this daemon has replaced", self.keeper_revivals.clone());
+        all.register("storage_failing", "1 while changes cannot be committed", failing);
+        all.register("commit_seconds", "The time that a transaction takes", self.commits.clone());
+        let help = "From the daemon's wake to the commit of a run's end";
+        all.register("exit_handling_seconds", help, self.exit_handling.clone());
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &all).map(|()| text)
     }
 }

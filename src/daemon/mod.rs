@@ -1,15 +1,21 @@
 //! The daemon: it owns the database, decides every state and answers the API. It may die at any time.
 
+mod act;
 mod api;
-mod caller;
-mod connection;
-mod engine;
-mod feed;
+mod auth;
+mod budget;
+mod cgroups;
+mod commit;
+mod link;
 mod metrics;
+mod prune;
+mod runs;
+mod runtime;
 mod server;
 mod shared;
+mod stdio;
 pub mod upgrade;
-mod validate;
+mod watch;
 
 use std::fs::File;
 use std::io;
@@ -22,13 +28,12 @@ use crate::api::{Code, Error, Result};
 use crate::config::Config;
 use crate::home::{DAEMON_TAKEN, Home};
 use crate::linux::{process, reexec, socket, systemd};
-use crate::protocol::keeper::Request;
-use caller::Gate;
-use engine::Engine;
+use runtime::Runtime;
+use server::Users;
 use shared::Daemon;
 
 /// What makes a process the home's daemon. An upgrade keeps both open, so no client is ever refused.
-pub struct Seat {
+pub struct LockAndSocket {
     pub lock: File,
     pub listener: UnixListener,
 }
@@ -37,17 +42,12 @@ fn failed(what: &str) -> impl Fn(io::Error) -> Error {
     move |error| Code::Internal.error(format!("cannot {what}: {error}"))
 }
 
-/// 64 bits for an id, from the system's entropy by way of the standard hasher's keys.
-fn random() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
-}
-
 /// Runs the home's daemon until it is asked to stop.
 pub fn run(home: Home) -> Result<()> {
     reexec::restore_name();
     home.create()?;
     let (lock, listener) = match upgrade::inherited() {
-        Some(Seat { lock, listener }) => (lock, Some(listener)),
+        Some(LockAndSocket { lock, listener }) => (lock, Some(listener)),
         None => {
             let taken = || Code::AgentBusy.error(format!("{DAEMON_TAKEN} for {}", home.dir().display()));
             (home.try_lock("daemon")?.ok_or_else(taken)?, None)
@@ -56,27 +56,28 @@ pub fn run(home: Home) -> Result<()> {
     crate::diagnostics::init(&home);
     process::raise_open_files().map_err(failed("raise the descriptor limit"))?;
     let config = Config::load(&home)?;
-    let gate = Gate::new(&config.access)?;
+    let users = Users::new(&config.access)?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("start the runtime"))?;
-    runtime.block_on(serve(home, config, gate, lock, listener))
+    runtime.block_on(serve(home, config, users, lock, listener))
 }
 
-async fn serve(home: Home, config: Config, gate: Gate, lock: File, listener: Option<UnixListener>) -> Result<()> {
+async fn serve(home: Home, config: Config, users: Users, lock: File, listener: Option<UnixListener>) -> Result<()> {
     // A signal that comes during recovery waits for the end of it.
     let handle = |kind| signal(kind).map_err(failed("handle signals"));
     let (mut term, mut interrupt, mut hangup) =
         (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?, handle(SignalKind::hangup())?);
     // A file size limit then fails a commit, as a full disk does, and does not kill the daemon.
     let _too_large = handle(SignalKind::from_raw(libc::SIGXFSZ))?;
-    let engine = Engine::recover(home.clone(), config)?;
+    let runtime = Runtime::recover(home.clone(), config)?;
     let listener =
         listener.map_or_else(|| socket::listen(&home.socket()), Ok).map_err(failed("listen on vigil.sock"))?;
-    let daemon = Arc::new(Daemon::new(engine, Seat { lock, listener }));
-    let server = server::start(&daemon, gate).map_err(failed("serve the API"))?;
+    let daemon = Arc::new(Daemon::new(runtime, LockAndSocket { lock, listener }));
+    let server = server::start(&daemon, users).map_err(failed("serve the API"))?;
     let mut driver = tokio::spawn(daemon.clone().drive());
     tokio::spawn(feed_watchdog());
-    daemon.now(|engine| engine.tell(&Request::Ready, &[]));
+    tokio::spawn(prune::enforce_retention(daemon.clone()));
+    daemon.change(|runtime| runtime.link.begin_serving());
     systemd::ready();
     tracing::info!(version = crate::VERSION, "the daemon is ready");
     loop {
@@ -92,7 +93,7 @@ async fn serve(home: Home, config: Config, gate: Gate, lock: File, listener: Opt
     systemd::stopping();
     daemon.leave();
     server.finish().await;
-    daemon.now(Engine::depart);
+    daemon.change(Runtime::depart);
     tracing::info!("the daemon has stopped");
     Ok(())
 }

@@ -11,13 +11,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::Seat;
-use super::caller::Gate;
+use super::LockAndSocket;
+use super::link::SharedFd;
+use super::server::Users;
 use super::shared::Daemon;
 use crate::api::{Code, Error, Result};
 use crate::config::Config;
@@ -29,7 +30,7 @@ use crate::protocol::keeper::{Reply, Request};
 use crate::store::Store;
 
 /// `PID LOCK LISTENER`. It is no `VIGIL_*` variable, since those are passed on to other processes.
-const SEAT: &str = "_VIGIL_SEAT";
+const INHERITED: &str = "_VIGIL_SEAT";
 /// What a check that passed prints. Any program can exit with 0.
 const PASSED: &str = "the database and the configuration are readable";
 /// The check reads the whole database.
@@ -46,20 +47,21 @@ static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// What the daemon that executed this one left open.
-pub fn inherited() -> Option<Seat> {
+pub fn inherited() -> Option<LockAndSocket> {
     LazyLock::force(&INSTALLED);
-    let numbers: Vec<i32> = env::var(SEAT).ok()?.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    let numbers: Vec<i32> =
+        env::var(INHERITED).ok()?.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
     let [pid, lock, listener] = numbers[..] else {
         return None;
     };
     (pid as u32 == std::process::id()).then_some(())?;
     crash_point!("daemon.upgrade.executed");
-    Some(Seat { lock: reexec::inherit(lock).ok()?.into(), listener: reexec::inherit(listener).ok()?.into() })
+    Some(LockAndSocket { lock: reexec::inherit(lock).ok()?.into(), listener: reexec::inherit(listener).ok()?.into() })
 }
 
 /// The new binary's side of the check. It changes nothing, and gives the words to print.
 pub fn check(home: &Home) -> Result<&'static str> {
-    Gate::new(&Config::load(home)?.access)?;
+    Users::new(&Config::load(home)?.access)?;
     Store::verify(&home.database())?;
     Ok(PASSED)
 }
@@ -74,16 +76,16 @@ pub async fn to(daemon: &Daemon, path: &Path) -> Result<Infallible> {
     }
     let _alone = UNDER_WAY.try_lock().map_err(|_| refuse(Code::AgentBusy, "another upgrade is under way".into()))?;
     // From here on it is one file, whatever is renamed over the path.
-    let binary = reexec::open_binary(path).map_err(|error| refuse(Code::Invalid, error.to_string()))?;
+    let binary = Arc::new(reexec::open_binary(path).map_err(|error| refuse(Code::Invalid, error.to_string()))?);
     let steps = async {
-        try_out(binary.as_fd(), &daemon.now(|engine| engine.home.clone())).await?;
+        try_out(binary.as_fd(), &daemon.peek(|runtime| runtime.home.clone())).await?;
         crash_point!("daemon.upgrade.checked");
         commit(daemon)?;
-        move_keeper(daemon, binary.as_fd()).await?;
+        move_keeper(daemon, binary.clone()).await?;
         crash_point!("daemon.upgrade.keeper-moved");
         commit(daemon)?;
         tracing::info!(binary = %path.display(), "upgrading");
-        execute(&daemon.seat, binary.as_fd())
+        execute(&daemon.lock_and_socket, binary.as_fd())
     };
     steps.await.map_err(|error: Error| refuse(error.code, error.message))
 }
@@ -116,20 +118,21 @@ async fn try_out(binary: BorrowedFd<'_>, home: &Home) -> Result<()> {
 
 /// What is only in memory would not reach the next daemon.
 fn commit(daemon: &Daemon) -> Result<()> {
-    daemon.now(|engine| match engine.closing {
+    daemon.change(|runtime| match runtime.closing {
         true => Err(Code::NotRunning.error("vigil is shutting down")),
-        false => engine.settle(),
+        false => runtime.commit(),
     })
 }
 
-async fn move_keeper(daemon: &Daemon, binary: BorrowedFd<'_>) -> Result<()> {
+async fn move_keeper(daemon: &Daemon, binary: SharedFd) -> Result<()> {
     let mut why = String::new();
     for _ in 0..ATTEMPTS {
         // The call is about no run, so any id does.
-        match daemon.ask(RunId(0), |call| Request::Upgrade { call }, &[], &[binary]).await {
+        match daemon.ask(RunId(0), |call| Request::Upgrade { call }, &[], vec![binary.clone()]).await {
             Ok(Reply::Upgraded(_)) => return Ok(()),
             Ok(Reply::Refused { reason }) => return Err(Code::Invalid.error(reason)),
             Ok(other) => why = format!("the keeper answered {other:?}"),
+            Err(error) if error.code == Code::KeeperUnreachable => return Err(error),
             Err(error) => why = error.message,
         }
     }
@@ -137,10 +140,10 @@ async fn move_keeper(daemon: &Daemon, binary: BorrowedFd<'_>) -> Result<()> {
     Err(Code::Internal.error(why))
 }
 
-fn execute(seat: &Seat, binary: BorrowedFd<'_>) -> Result<Infallible> {
-    let kept = [seat.lock.as_fd(), seat.listener.as_fd()];
+fn execute(own: &LockAndSocket, binary: BorrowedFd<'_>) -> Result<Infallible> {
+    let kept = [own.lock.as_fd(), own.listener.as_fd()];
     let numbers = format!("{} {} {}", std::process::id(), kept[0].as_raw_fd(), kept[1].as_raw_fd());
-    let variables = env::vars_os().filter(|(name, _)| name != SEAT).chain([(SEAT.into(), numbers.into())]);
+    let variables = env::vars_os().filter(|(name, _)| name != INHERITED).chain([(INHERITED.into(), numbers.into())]);
     let (args, variables): (Vec<_>, _) = (env::args_os().collect(), reexec::environment(variables));
     systemd::reloading();
     // A second reload must not kill the new program before that has a handler.

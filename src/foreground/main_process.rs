@@ -61,6 +61,6 @@ impl MainProcess {
 
     /// Its result, where the kernel still has it. The keeper leaves it unreaped until a daemon has recorded it.
     pub fn exit(&self) -> Option<Exit> {
-        self.has_ended().then(|| process::exit_of(&self.pidfd, self.pid))?
+        self.has_ended().then(|| process::exit_of(&self.pidfd, self.pid).ok()?)?
     }
 }

@@ -168,7 +168,7 @@ fn status(pidfd: &Pidfd, pid: Option<u32>) -> io::Result<Option<Exit>> {
         (Ok(Some(exit)), _) => Ok(Some(exit)),
         (Err(error), _) if may_pass(&error) => Err(error),
         // It is another process's child.
-        (_, Some(pid)) => Ok(linux::process::exit_of(pidfd, pid)),
+        (_, Some(pid)) => linux::process::exit_of(pidfd, pid),
         (_, None) => Ok(None),
     }
 }

@@ -1,4 +1,4 @@
-//! Run ids and agent names.
+//! What names a run, an agent and a process.
 
 use std::fmt;
 use std::str::FromStr;
@@ -31,6 +31,14 @@ impl FromStr for RunId {
 }
 
 super::written_as_text!(RunId);
+
+/// One process among all those of one boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: u32,
+    /// A tick since boot by which the process had started. Any later holder of the pid started after it.
+    pub born_by: u64,
+}
 
 /// The most characters in an agent's name.
 pub const NAME_MAX: usize = 128;

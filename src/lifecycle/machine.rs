@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::watchdog::Watchdog;
 use super::{
-    Cause, Effect, Exit, Health, LaunchFailure, Leftovers, Moment, Mono, News, Observation, Order, Policy, Rest,
-    Restart, Signal, State, Status, Then, Time,
+    Action, Cause, Effect, Exit, Health, LaunchFailure, Leftovers, Moment, Mono, News, Observation, Order, Policy,
+    Rest, Restart, Signal, State, Status, Then, Time,
 };
 
 /// How long a dead main process may go on looking alive while its cgroup settles or its status is on the way.
@@ -29,7 +29,7 @@ pub struct Life {
     subagents: bool,
     waiting: bool,
     rebooted: bool,
-    ending: Option<Ending>,
+    ending: Option<Termination>,
     /// When a process of the run was last seen to end.
     last_end: Moment,
     oom_kills: u64,
@@ -59,7 +59,7 @@ enum Main {
 
 /// The run's processes are being ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Ending {
+struct Termination {
     /// None when only the leftovers of a main process that ended by itself are.
     cause: Option<Cause>,
     kill_at: Mono,
@@ -105,7 +105,7 @@ impl Life {
         let mut before = self.clone();
         let mut effects = Vec::new();
         if self.state.is_live() {
-            let remind = matches!(observation, Observation::Executed | Observation::Recovered);
+            let remind = matches!(observation, Observation::Executed | Observation::Retry);
             self.learn(observation, now, &mut effects);
             self.end_leftovers(now);
             self.state = self.derive_state();
@@ -157,7 +157,7 @@ impl Life {
             Observation::Waiting(waiting) => self.waiting = waiting && self.idle.is_some(),
             Observation::Oom { kills, main_dying } if kills > self.oom_kills => {
                 self.oom_kills = kills;
-                self.oom_took_main |= main_dying && !self.main_has_ended();
+                self.oom_took_main |= main_dying && (!self.main_has_ended() || self.awaits_status());
                 effects.push(Effect::Announce(News::Oom));
             }
             Observation::Oom { .. } => {}
@@ -180,7 +180,7 @@ impl Life {
             }
             Observation::Stop(order) => self.obey(order, now),
             Observation::Tick => self.tick(now, effects),
-            Observation::Recovered => self.asked_for_output = false,
+            Observation::Retry => self.asked_for_output = false,
             Observation::Rebooted => (self.rebooted, self.last_end) = (true, now),
         }
     }
@@ -201,7 +201,7 @@ impl Life {
     /// The first cause stands, and a later order can only bring the KILL nearer.
     fn obey(&mut self, order: Order, now: Moment) {
         let kill_at = order.kill_at.unwrap_or(now.mono + self.policy.grace.0);
-        let ending = self.ending.get_or_insert(Ending { cause: None, kill_at, main_first: true, killed: false });
+        let ending = self.ending.get_or_insert(Termination { cause: None, kill_at, main_first: true, killed: false });
         ending.cause.get_or_insert(order.cause);
         ending.kill_at = ending.kill_at.min(kill_at);
         ending.main_first &= order.main_first;
@@ -233,7 +233,7 @@ impl Life {
             self.give_up(Cause::Unhealthy, now);
         } else if idle && !self.asked_for_output {
             self.asked_for_output = true;
-            effects.push(Effect::AskOutput);
+            effects.push(Effect::Act(Action::AskOutput));
         }
     }
 
@@ -242,7 +242,7 @@ impl Life {
         let lingers = self.policy.leftovers == Leftovers::Keep && self.rest != Rest::Nothing;
         if self.main_has_ended() && !self.is_settling() && !lingers && self.ending.is_none() {
             let kill_at = now.mono + self.policy.grace.0;
-            self.ending = Some(Ending { cause: None, kill_at, main_first: false, killed: false });
+            self.ending = Some(Termination { cause: None, kill_at, main_first: false, killed: false });
         }
     }
 
@@ -286,11 +286,11 @@ impl Life {
     fn pursue_ending(&self) -> Vec<Effect> {
         match self.ending {
             None => Vec::new(),
-            Some(ending) if ending.killed => self.cascade().into_iter().chain([Effect::Kill]).collect(),
+            Some(ending) if ending.killed => self.cascade().into_iter().chain([Effect::Act(Action::Kill)]).collect(),
             // Until the exec there is nothing that could handle a TERM.
             Some(_) if self.main == Main::Unborn => self.cascade().into_iter().collect(),
-            Some(ending) if ending.main_first && self.main == Main::Alive => vec![Effect::TermMain],
-            Some(_) => self.cascade().into_iter().chain([Effect::TermAll]).collect(),
+            Some(ending) if ending.main_first && self.main == Main::Alive => vec![Effect::Act(Action::TermMain)],
+            Some(_) => self.cascade().into_iter().chain([Effect::Act(Action::TermAll)]).collect(),
         }
     }
 
@@ -331,9 +331,9 @@ impl Life {
                 effects.push(Effect::Announce(News::RestartCancelled));
             }
             Observation::Rebooted => replacement.at = now,
-            Observation::Tick | Observation::Recovered if replacement.at.mono <= now.mono => {
+            Observation::Tick | Observation::Retry if replacement.at.mono <= now.mono => {
                 replacement.due = true;
-                effects.push(Effect::Replace);
+                effects.push(Effect::Act(Action::Replace));
             }
             _ => {}
         }
@@ -406,6 +406,20 @@ impl Life {
     /// When the run's processes get, or got, KILL.
     pub fn kill_at(&self) -> Option<Mono> {
         self.ending.map(|ending| ending.kill_at)
+    }
+
+    /// The order that would bring a life from before its stop to this one, and whether the main process had ended
+    /// by itself before that order came. It stands in for a stop that the database cannot take.
+    pub fn order_given(&self) -> Option<(Order, bool)> {
+        let order = self.ending.and_then(|Termination { cause, kill_at, main_first, .. }| {
+            Some(Order { cause: cause?, kill_at: Some(kill_at), main_first, then: self.then })
+        });
+        let ended_first = matches!(self.main, Main::Ended { stopped: None, .. } | Main::Failed(_));
+        let is_final = !self.state.is_live() && self.replacement.is_none();
+        match order {
+            Some(order) => Some((Order { then: if is_final { Then::Stay } else { order.then }, ..order }, ended_first)),
+            None => (is_final && self.policy.restart != Restart::Never).then(|| (Order::new(Cause::Requested), true)),
+        }
     }
 
     pub fn is_frozen(&self) -> bool {

@@ -13,10 +13,10 @@ mod time;
 mod units;
 mod watchdog;
 
-pub use id::{RunId, check_name};
+pub use id::{Identity, RunId, check_name};
 pub use item::{ItemKind, ItemState};
 pub use machine::Life;
-pub use observation::{Effect, News, Observation, Order, Rest, Status, Then};
+pub use observation::{Action, Effect, News, Observation, Order, Rest, Status, Then};
 pub use policy::{Backoff, Policy};
 pub use signal::Signal;
 pub use state::{Cause, Exit, Health, LaunchFailure, Leftovers, Restart, State};

@@ -31,14 +31,14 @@ pub enum Observation {
         kills: u64,
         main_dying: bool,
     },
-    /// The answer to [`Effect::AskOutput`]: when it last wrote.
+    /// The answer to [`Action::AskOutput`]: when it last wrote.
     Output(Option<Mono>),
     Heartbeat,
     Stop(Order),
     /// The time of [`Life::deadline`](super::Life::deadline) may have come.
     Tick,
-    /// Effects may have been lost with the daemon or the keeper that was to carry them out.
-    Recovered,
+    /// Actions may not have been carried out: one failed, or the daemon or the keeper died.
+    Retry,
     /// The record is from an earlier boot.
     Rebooted,
 }
@@ -59,14 +59,15 @@ pub enum Status {
 #[serde(rename_all = "snake_case")]
 pub enum Rest {
     Nothing,
-    /// It is populated, yet lists no process: the kernel wakes a pidfd just before it empties the cgroup.
+    /// Not known yet. The read failed, or the cgroup is populated and lists no process, as it is for a moment
+    /// after the pidfd wakes.
     Settling,
-    /// Processes, or it could not be read.
+    /// Processes.
     Something,
 }
 
 /// An order to end a run and all below it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub cause: Cause,
     /// When TERM gives way to KILL. The default is after the run's own grace.
@@ -103,14 +104,23 @@ pub enum Effect {
     Announce(News),
     /// Record the run, with no event.
     Save,
+    /// Pass this order to its subagents: to all, or only to those that are not in the background.
+    StopSubagents {
+        order: Order,
+        background_too: bool,
+    },
+    Act(Action),
+}
+
+/// Something that is done to a run's processes, or for them. Each can be repeated without harm.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
     /// Thaw it, and give TERM and CONT to the main process.
     TermMain,
     /// Thaw it, and give TERM and CONT to each of its own processes that has not had them.
     TermAll,
     /// Kill all its own processes.
     Kill,
-    /// Pass this order to its subagents: to all, or only to those that are not in the background.
-    StopSubagents { order: Order, background_too: bool },
     /// Find out when it last wrote.
     AskOutput,
     /// Launch its replacement, once its cgroup is empty.

@@ -48,7 +48,7 @@ fn observation() -> impl Strategy<Value = Observation> {
         4 => (cause, mono(), any::<bool>(), then)
             .prop_map(|(cause, kill_at, main_first, then)| Observation::Stop(Order { cause, kill_at, main_first, then })),
         12 => Just(Observation::Tick),
-        2 => Just(Observation::Recovered),
+        2 => Just(Observation::Retry),
         1 => Just(Observation::Rebooted),
     ]
 }
@@ -139,7 +139,7 @@ fn a_wall_clock_that_steps_back_moves_no_deadline() {
     life.step(Observation::Executed, moment(1));
     life.step(Observation::Stop(Order::new(Cause::Requested)), moment(5));
     let stepped_back = Moment { wall: Time::from_micros(-3_600_000_000), ..moment(10_005) };
-    assert!(life.step(Observation::Tick, stepped_back).contains(&Effect::Kill));
+    assert!(life.step(Observation::Tick, stepped_back).contains(&Effect::Act(Action::Kill)));
 }
 
 #[test]

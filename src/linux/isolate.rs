@@ -3,17 +3,23 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
+use landlock::{CompatLevel, Compatible, CreateRulesetError, Ruleset, RulesetAttr, RulesetError, Scope};
 use rustix::io::Errno;
 
-/// Whether this kernel can enforce it.
-pub fn supported() -> bool {
-    ruleset().is_ok()
+/// Whether this kernel can enforce it. A lack of descriptors or memory says nothing about that, so it is a failure.
+pub fn supported() -> io::Result<bool> {
+    match ruleset() {
+        Err(error) if error.raw_os_error().is_some() => Err(error),
+        made => Ok(made.is_ok()),
+    }
 }
 
 pub(super) fn ruleset() -> io::Result<OwnedFd> {
     let scoped = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal);
-    let created = scoped.and_then(Ruleset::create).map_err(io::Error::other)?;
+    let created = scoped.and_then(Ruleset::create).map_err(|error| match error {
+        RulesetError::CreateRuleset(CreateRulesetError::CreateRulesetCall { source, .. }) => source,
+        other => io::Error::other(other),
+    })?;
     Option::from(created).ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 

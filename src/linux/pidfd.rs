@@ -102,14 +102,19 @@ impl Pidfd {
     }
 
     /// The result that the kernel keeps with the pidfd after the process is reaped, from Linux 6.15.
-    pub fn kept_exit(&self) -> Option<Exit> {
+    pub fn kept_exit(&self) -> io::Result<Option<Exit>> {
         // SAFETY: the structure holds only integers, for which zero is valid.
         let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
         let wanted = u64::from(libc::PIDFD_INFO_EXIT);
         info.mask = wanted;
         // SAFETY: the request's number encodes the size of `info`, which outlives the call.
         let result = unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) };
-        (result == 0 && info.mask & wanted != 0).then(|| Exit::from_wait_status(info.exit_code))
+        match nix::Error::result(result) {
+            Ok(_) => Ok((info.mask & wanted != 0).then(|| Exit::from_wait_status(info.exit_code))),
+            Err(errno @ (nix::Error::ENOMEM | nix::Error::EIO)) => Err(errno.into()),
+            // Older kernels refuse the request in several ways.
+            Err(_) => Ok(None),
+        }
     }
 }
 

@@ -7,10 +7,10 @@ use std::os::unix::ffi::OsStringExt;
 
 use procfs::FromRead;
 use procfs::process::Stat;
-use serde::{Deserialize, Serialize};
 
 use super::pidfd::Pidfd;
 use crate::lifecycle::Exit;
+pub use crate::lifecycle::Identity;
 
 /// Names this boot of this kernel.
 pub fn boot_id() -> io::Result<String> {
@@ -36,14 +36,6 @@ pub fn stat_of(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Stat>> {
     read?.map(Some).ok_or_else(|| io::Error::new(ErrorKind::PermissionDenied, format!("/proc hides process {pid}")))
 }
 
-/// One process among all those of one boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub pid: u32,
-    /// A tick since boot by which the process had started. Any later holder of the pid started after it.
-    pub born_by: u64,
-}
-
 impl Identity {
     /// Opens whichever process has `pid` now, zombie or not.
     pub fn find(pid: u32) -> io::Result<Option<(Self, Pidfd)>> {
@@ -65,15 +57,34 @@ impl Identity {
 }
 
 /// The result of a process that has ended and is not this one's child, where the kernel still gives it.
-pub fn exit_of(pidfd: &Pidfd, pid: u32) -> Option<Exit> {
-    zombie_exit(pidfd, pid).or_else(|| pidfd.kept_exit())
+/// None means that it no longer does. A failure says nothing either way.
+pub fn exit_of(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Exit>> {
+    match zombie_exit(pidfd, pid) {
+        Ok(Some(exit)) => Ok(Some(exit)),
+        unread => pidfd.kept_exit()?.map_or(unread, |exit| Ok(Some(exit))),
+    }
 }
 
-fn zombie_exit(pidfd: &Pidfd, pid: u32) -> Option<Exit> {
-    let status = stat(pid).ok()??.exit_code?;
-    // Without ptrace access the field reads 0. Following `ns/pid` takes the same access.
-    let proven = status != 0 || fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok();
-    (proven && pidfd.owns_pid()).then(|| Exit::from_wait_status(status))
+fn zombie_exit(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Exit>> {
+    let read = || {
+        let status = stat(pid)?.and_then(|stat| stat.exit_code);
+        // Without ptrace access the field reads 0. Following `ns/pid` takes the same access.
+        if status == Some(0) {
+            fs::read_link(format!("/proc/{pid}/ns/pid"))?;
+        }
+        Ok::<_, io::Error>(status)
+    };
+    match read() {
+        _ if !pidfd.owns_pid() => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => Ok(None),
+        status => Ok(status?.map(Exit::from_wait_status)),
+    }
+}
+
+/// Whether the process is one of the kernel's own threads.
+pub fn is_kernel_thread(pid: u32) -> io::Result<bool> {
+    const PF_KTHREAD: u32 = 0x0020_0000;
+    Ok(stat(pid)?.is_some_and(|stat| stat.flags & PF_KTHREAD != 0))
 }
 
 /// Whether the process has begun to exit, or has a SIGKILL waiting.

@@ -8,10 +8,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerPidfd;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+
+use super::pidfd::Pidfd;
 
 /// The most descriptors in one message.
 const FDS_MAX: usize = 16;
@@ -31,6 +36,25 @@ fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> 
 
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
     with_short_path(path, |path| UnixStream::connect(path))
+}
+
+/// As [`connect`], but fails with `WouldBlock` where that would wait for the listener's queue to have room.
+pub fn connect_at_once(path: &Path) -> io::Result<UnixStream> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    with_short_path(path, |path| Ok(rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?))?;
+    Ok(socket.into())
+}
+
+/// The process that connected, whose pid was `pid`. None means that it has been reaped.
+pub fn peer(socket: &impl AsFd, pid: u32) -> io::Result<Option<Pidfd>> {
+    match getsockopt(socket, PeerPidfd) {
+        Ok(pidfd) => Ok(Some(pidfd.into())),
+        Err(nix::Error::ESRCH | nix::Error::EINVAL) => Ok(None),
+        // Before Linux 6.5 there is only the pid, which could have been reused while the connection was queued.
+        Err(nix::Error::ENOPROTOOPT) => Pidfd::open(pid),
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 /// Listens on `path`, for this user alone. The caller holds the lock that makes an old socket there stale.
@@ -56,6 +80,15 @@ pub fn send(socket: impl AsFd, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Resu
 
 /// Reads into `buffer`, and adds any descriptors that came along to `fds`.
 pub fn receive(socket: impl AsFd, buffer: &mut [u8], fds: &mut impl Extend<OwnedFd>) -> io::Result<usize> {
+    Ok(receive_noting_loss(socket, buffer, fds)?.0)
+}
+
+/// As [`receive`], and says whether the kernel dropped descriptors for which there was no room.
+pub fn receive_noting_loss(
+    socket: impl AsFd,
+    buffer: &mut [u8],
+    fds: &mut impl Extend<OwnedFd>,
+) -> io::Result<(usize, bool)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FDS_MAX))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
@@ -64,5 +97,5 @@ pub fn receive(socket: impl AsFd, buffer: &mut [u8], fds: &mut impl Extend<Owned
             fds.extend(rights);
         }
     }
-    Ok(received.bytes)
+    Ok((received.bytes, received.flags.contains(ReturnFlags::CTRUNC)))
 }

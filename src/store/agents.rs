@@ -3,16 +3,9 @@
 use rusqlite::params;
 
 use super::{Store, json};
-use crate::api::{Launch, Result};
+use crate::api::Result;
 use crate::lifecycle::RunId;
-
-/// What an agent's next run is made from.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
-    pub launch: Launch,
-    /// The manifest that declares the agent.
-    pub source: Option<String>,
-}
+use crate::rules::Declared;
 
 impl Store {
     pub fn latest_run(&self, name: &str) -> Result<Option<RunId>> {
@@ -41,6 +34,15 @@ impl Store {
     /// The names of the agents that a manifest declares.
     pub fn agents_from(&self, source: &str) -> Result<Vec<String>> {
         self.all("SELECT name FROM agents WHERE source = ? ORDER BY name", [source], |row| row.get(0))
+    }
+
+    /// The number of the latest run of each unarchived top-level agent, or of every agent, and whether it is archived.
+    pub fn latest_numbers(&self, all: bool, after: u64) -> Result<Vec<(u64, bool)>> {
+        let sql = match all {
+            true => "SELECT latest, archived FROM agents WHERE latest > ?",
+            false => "SELECT latest, 0 FROM agents WHERE top AND NOT archived AND latest > ?",
+        };
+        self.all(sql, [after], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     pub fn is_archived(&self, name: &str) -> Result<bool> {

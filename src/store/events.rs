@@ -30,10 +30,11 @@ impl Store {
         Ok(self.one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default())
     }
 
-    /// The events after `seq`, until they add up to `bytes`.
-    pub fn events_after(&self, seq: u64, bytes: usize) -> Result<Vec<StoredEvent>> {
-        let mut statement = self.0.prepare_cached("SELECT seq, epoch, event FROM events WHERE seq > ? ORDER BY seq")?;
-        let mut rows = statement.query([seq])?;
+    /// The events after `seq` and up to `last`, until they add up to `bytes`.
+    pub fn events_after(&self, seq: u64, last: u64, bytes: usize) -> Result<Vec<StoredEvent>> {
+        let sql = "SELECT seq, epoch, event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query([seq, last])?;
         let (mut events, mut total) = (Vec::new(), 0);
         while let Some(row) = rows.next()?.filter(|_| total < bytes) {
             let event = StoredEvent { seq: row.get(0)?, epoch: row.get(1)?, json: row.get(2)? };
@@ -61,13 +62,14 @@ impl Store {
         self.one(sql, [cutoff.as_micros()], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
     }
 
-    /// Deletes the events up to `seq`, and the epochs that no valid cursor can name.
-    pub fn delete_events_to(&self, seq: u64) -> Result<()> {
-        self.execute("DELETE FROM events WHERE seq <= ?", [seq])?;
-        self.execute(
-            "DELETE FROM epochs WHERE first_seq < (SELECT max(first_seq) FROM epochs WHERE first_seq <= ?)",
-            [seq],
-        )
-        .map(drop)
+    pub fn oldest_event(&self) -> Result<Option<(u64, Time)>> {
+        self.first_event_after(Time::from_micros(i64::MIN))
+    }
+
+    /// Deletes the oldest event, and the epochs that no valid cursor can name any more.
+    pub fn delete_event(&self, seq: u64) -> Result<()> {
+        self.execute("DELETE FROM events WHERE seq = ?", [seq])?;
+        let sql = "DELETE FROM epochs WHERE first_seq < (SELECT max(first_seq) FROM epochs WHERE first_seq <= ?)";
+        self.execute(sql, [seq]).map(drop)
     }
 }

@@ -1,12 +1,14 @@
 //! The table of items.
 
-use rusqlite::{ToSql, params};
+use rusqlite::params;
 
 use super::{Store, json};
 use crate::api::{Item, ItemFilter, Result};
 use crate::lifecycle::{Mono, RunId};
 
 impl Store {
+    pub const ITEM_PAGE: usize = 4096;
+
     pub fn insert_item(&self, item: &Item, expires: Option<Mono>) -> Result<()> {
         let (kind, expires): (&str, _) = (item.kind.into(), expires.map(|expires| expires.0));
         self.execute(
@@ -28,38 +30,48 @@ impl Store {
         Ok(self.documents("SELECT item FROM items WHERE id = ?", [id])?.pop())
     }
 
-    /// The items of `run`, or of all runs, that pass the rest of `filter`, oldest first.
-    pub fn items(&self, run: Option<RunId>, filter: &ItemFilter) -> Result<Vec<Item>> {
-        let kind = filter.kind.map(<&str>::from);
-        let columns: [(&str, Option<&dyn ToSql>); 4] = [
-            (" AND run = ?", run.as_ref().map(|run| run as _)),
-            (" AND kind = ?", kind.as_ref().map(|kind| kind as _)),
-            (" AND key = ?", filter.key.as_ref().map(|key| key as _)),
-            (" AND session = ?", filter.session.as_ref().map(|session| session as _)),
-        ];
-        let (clauses, values): (String, Vec<_>) =
-            columns.into_iter().filter_map(|(clause, value)| Some((clause, value?))).unzip();
-        // `+n` keeps the planner from scanning the whole table to save a sort.
-        let open = if filter.open { "open" } else { "1" };
-        self.documents(&format!("SELECT item FROM items WHERE {open}{clauses} ORDER BY +n"), values.as_slice())
+    /// The number of the item `id`, and its run. Unlike [`Self::item`], this does not read its data.
+    pub fn locate_item(&self, id: &str) -> Result<Option<(u64, RunId)>> {
+        self.one("SELECT n, run FROM items WHERE id = ?", [id], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    pub fn open_items(&self, run: RunId) -> Result<Vec<Item>> {
-        self.items(Some(run), &ItemFilter { open: true, ..ItemFilter::default() })
+    /// The item that holds the item `id`.
+    pub fn holder_of(&self, id: &str) -> Result<Option<String>> {
+        Ok(self.one("SELECT parent FROM items WHERE id = ?", [id], |row| row.get(0))?.flatten())
     }
 
-    pub fn open_items_in(&self, item: &str) -> Result<Vec<Item>> {
-        self.documents("SELECT item FROM items WHERE open AND parent = ? ORDER BY n", [item])
+    pub fn item_with_key(&self, run: RunId, key: &str) -> Result<Option<Item>> {
+        Ok(self.documents("SELECT item FROM items WHERE run = ? AND key = ?", params![run, key])?.pop())
     }
 
-    pub fn open_items_bound_to(&self, child: RunId) -> Result<Vec<Item>> {
-        self.documents("SELECT item FROM items WHERE open AND child = ? ORDER BY n", [child])
+    /// The numbers of the next [`Self::ITEM_PAGE`] items after `after` that may pass `filter`, oldest first.
+    /// Only an index is read, so [`Self::item_passing`] has the last word.
+    pub fn item_numbers(&self, run: Option<RunId>, filter: &ItemFilter, after: u64) -> Result<Vec<u64>> {
+        let rows = match (run, &filter.key, filter.open) {
+            (Some(_), Some(_), _) => "INDEXED BY items_by_key WHERE run = ?1 AND key = ?2",
+            (Some(_), None, true) => "INDEXED BY items_open WHERE open AND run = ?1",
+            (Some(_), None, false) => "INDEXED BY items_by_key WHERE run = ?1",
+            (None, _, true) => "INDEXED BY items_open WHERE open",
+            (None, _, false) => "WHERE true",
+        };
+        let sql = format!("SELECT n FROM items {rows} AND n > ?3 ORDER BY n LIMIT ?4");
+        self.all(&sql, params![run, filter.key, after, Self::ITEM_PAGE], |row| row.get(0))
     }
 
-    /// The open items that time out, and when.
-    pub fn item_deadlines(&self) -> Result<Vec<(String, Mono)>> {
-        self.all("SELECT id, expires FROM items INDEXED BY items_open WHERE open AND expires IS NOT NULL", [], |row| {
-            Ok((row.get(0)?, Mono(row.get(1)?)))
-        })
+    pub fn item_passing(&self, number: u64, filter: &ItemFilter) -> Result<Option<Item>> {
+        let sql = "SELECT item FROM items WHERE n = ?1
+                   AND (?2 IS NULL OR kind = ?2) AND (?3 IS NULL OR key = ?3) AND (?4 IS NULL OR session = ?4)";
+        Ok(self.documents(sql, params![number, filter.kind.map(<&str>::from), filter.key, filter.session])?.pop())
+    }
+
+    /// The number of every open item, oldest first, and when it times out.
+    pub fn open_items(&self) -> Result<Vec<(u64, Option<Mono>)>> {
+        let sql = "SELECT n, expires FROM items INDEXED BY items_open WHERE open ORDER BY n";
+        self.all(sql, [], |row| Ok((row.get(0)?, row.get::<_, Option<u64>>(1)?.map(Mono))))
+    }
+
+    /// Deletes one of a run's items, and says whether there was one.
+    pub fn delete_an_item(&self, run: RunId) -> Result<bool> {
+        Ok(self.execute("DELETE FROM items WHERE n = (SELECT n FROM items WHERE run = ? LIMIT 1)", [run])? > 0)
     }
 }

@@ -1,25 +1,28 @@
 //! All SQL: the database of agents, runs, items and events.
 
 mod agents;
+mod closings;
 mod events;
 mod items;
-mod record;
 mod runs;
 
+use std::cell::Cell;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row};
+use rusqlite::hooks::Wal;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ffi};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use agents::Declared;
+pub use closings::Closing;
 pub use events::StoredEvent;
-pub use record::{Origin, Record};
 
 use crate::api::{Code, Error, Result};
 use crate::config::Durability;
@@ -31,10 +34,20 @@ const APPLICATION_ID: i64 = 1_986_619_244;
 const PATIENCE: Duration = Duration::from_millis(500);
 /// About twice the write-ahead log that is usual between two checkpoints.
 const INHERITED_LOG_BYTES: u64 = 8 << 20;
+const PAGE_BYTES: u64 = 4096;
 
 /// The open database.
 #[derive(Debug)]
-pub struct Store(Connection);
+pub struct Store {
+    connection: Connection,
+    /// The value of `PRAGMA synchronous`.
+    synchronous: &'static str,
+    /// The length of the write-ahead log after the last commit, and at the last checkpoint.
+    log_bytes: Arc<AtomicU64>,
+    checkpointed: Cell<u64>,
+    /// Whether the log may hold a whole transaction whose commit was reported as failed.
+    in_doubt: Cell<bool>,
+}
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
@@ -51,6 +64,7 @@ impl From<rusqlite::Error> for Error {
                 Code::Internal,
                 "it is corrupt, so restore a backup or move it aside; live agents are adopted either way",
             ),
+            Some(ErrorCode::OutOfMemory | ErrorCode::FileLockingProtocolFailed) => (Code::StorageFull, "try again"),
             _ => (Code::Internal, "this is a fault in vigil"),
         };
         code.error(format!("the database failed: {error}; {advice}"))
@@ -63,14 +77,24 @@ pub fn in_file(path: &Path) -> impl Fn(Error) -> Error {
 }
 
 impl Store {
+    fn on(connection: Connection, synchronous: &'static str) -> Self {
+        let (log_bytes, checkpointed, in_doubt) = Default::default();
+        Self { connection, synchronous, log_bytes, checkpointed, in_doubt }
+    }
+
+    /// A further connection, for a long query on another thread.
+    pub fn read_only(path: &Path) -> Result<Self> {
+        Ok(Self::on(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, "OFF"))
+    }
+
     /// Says why this build could not open the database at `path`, without changing it. A missing one is fine.
     pub fn check(path: &Path) -> Result<()> {
         if !path.exists() {
             return Ok(());
         }
         let read = || -> Result<()> {
-            let store = Self(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?);
-            let number = |sql: &str| store.0.query_row(sql, [], |row| row.get::<_, i64>(0));
+            let store = Self::read_only(path)?;
+            let number = |sql: &str| store.connection.query_row(sql, [], |row| row.get::<_, i64>(0));
             let (version, known) = (number("PRAGMA user_version")?, MIGRATIONS.len() as i64);
             if version > known {
                 let why =
@@ -89,7 +113,7 @@ impl Store {
     pub fn verify(path: &Path) -> Result<()> {
         Self::check(path)?;
         let read = || -> Result<()> {
-            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            let Self { connection, .. } = Self::read_only(path)?;
             match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
                 "ok" => Ok(()),
                 damage => Err(Code::Internal.error(format!("the database is corrupt: {damage}"))),
@@ -124,7 +148,12 @@ impl Store {
             error => Code::Internal.error(format!("the database cannot be migrated: {error}")),
         })?;
         connection.busy_timeout(PATIENCE)?;
-        let store = Self(connection);
+        let mut store = Self::on(connection, synchronous);
+        let log_bytes = store.log_bytes.clone();
+        store.connection.wal_hook(Some(move |_: &mut Wal, pages: i32| {
+            log_bytes.store(pages.unsigned_abs() as u64 * PAGE_BYTES, Ordering::Relaxed);
+            Ok(())
+        }))?;
         // Daemons that each die before their first checkpoint would let the log grow for ever, and every start reads it.
         if std::fs::metadata(path.with_extension("db-wal")).is_ok_and(|log| log.len() > INHERITED_LOG_BYTES) {
             let _ = store.checkpoint(true);
@@ -134,32 +163,87 @@ impl Store {
 
     /// Commits all that `write` does, or none of it.
     pub fn transact<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.roll_back()?;
         self.execute("BEGIN IMMEDIATE", [])?;
-        let result = write().and_then(|value| self.execute("COMMIT", []).map(|_| value));
-        if !self.0.is_autocommit() {
-            self.execute("ROLLBACK", [])?;
-        }
+        let result = write().and_then(|value| self.commit().map(|()| value));
+        // If this fails too, it is repeated before the next transaction.
+        let _ = self.roll_back();
         result
     }
 
-    /// Whether a commit waits for a lock. Once one has failed, waiting again would only slow every answer.
-    pub fn set_patient(&self, patient: bool) -> Result<()> {
-        Ok(self.0.busy_timeout(if patient { PATIENCE } else { Duration::ZERO })?)
+    fn commit(&self) -> Result<()> {
+        let committed = self.connection.prepare_cached("COMMIT")?.execute([]);
+        // These mean that the transaction's last page was not written. After any other failure, as of the sync, it was.
+        let unwritten = [ffi::SQLITE_FULL, ffi::SQLITE_IOERR_WRITE];
+        match committed.as_ref().map_err(rusqlite::Error::sqlite_error) {
+            Ok(_) => self.in_doubt.set(false),
+            Err(Some(error)) if unwritten.contains(&error.extended_code) => {}
+            Err(_) => self.in_doubt.set(true),
+        }
+        Ok(committed.map(drop)?)
     }
 
-    /// How many rows have been written since the database was opened.
-    pub fn rows_written(&self) -> u64 {
-        self.0.total_changes()
+    /// Undoes a transaction that failed. SQLite leaves one that it could not sync in the write-ahead log, where
+    /// the next daemon would find it committed. Any later transaction overwrites it, so this makes an empty one.
+    fn roll_back(&self) -> Result<()> {
+        if !self.connection.is_autocommit() {
+            self.execute("ROLLBACK", [])?;
+        }
+        if self.in_doubt.get() {
+            self.connection.pragma_update(None, "synchronous", "OFF")?;
+            let overwritten = self.connection.pragma_update(None, "application_id", APPLICATION_ID);
+            self.connection.pragma_update(None, "synchronous", self.synchronous)?;
+            overwritten?;
+            self.in_doubt.set(false);
+        }
+        Ok(())
+    }
+
+    /// Whether a transaction that failed could still take effect, if this process died now.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt.get()
+    }
+
+    /// Whether a commit waits for a lock. Once one has failed, waiting again would only slow every answer.
+    pub fn set_patient(&self, patient: bool) {
+        let _ = self.connection.busy_timeout(if patient { PATIENCE } else { Duration::ZERO });
+    }
+
+    /// What has been added to the write-ahead log since the last checkpoint.
+    pub fn bytes_to_checkpoint(&self) -> u64 {
+        let length = self.log_bytes.load(Ordering::Relaxed);
+        // The log starts again from its beginning after a checkpoint that no reader held up.
+        if length < self.checkpointed.get() {
+            self.checkpointed.set(0);
+        }
+        length - self.checkpointed.get()
     }
 
     /// Moves the write-ahead log into the database. With `erase` the log is emptied, and deleted rows with it.
     pub fn checkpoint(&self, erase: bool) -> Result<()> {
         let sql = if erase { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint(PASSIVE)" };
-        self.one(sql, [], |_| Ok(())).map(drop)
+        self.checkpointed.set(self.log_bytes.load(Ordering::Relaxed));
+        self.set_patient(false);
+        let moved =
+            self.one(sql, [], |row| Ok((row.get::<_, bool>(0)?, row.get::<_, i64>(1)? == row.get::<_, i64>(2)?)));
+        self.set_patient(true);
+        match moved? {
+            Some((true, _)) => Err(Code::StorageFull.error("another program is using the database")),
+            Some((false, true)) => {
+                self.log_bytes.store(0, Ordering::Relaxed);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The room inside the file that deleted rows have left.
+    pub fn free_bytes(&self) -> Result<u64> {
+        Ok(self.one("PRAGMA freelist_count", [], |row| row.get::<_, u64>(0))?.unwrap_or(0) * PAGE_BYTES)
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.0.prepare_cached(sql)?.execute(params)?)
+        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
     }
 
     fn one<T>(
@@ -168,7 +252,7 @@ impl Store {
         params: impl Params,
         read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
-        Ok(self.0.prepare_cached(sql)?.query_row(params, read).optional()?)
+        Ok(self.connection.prepare_cached(sql)?.query_row(params, read).optional()?)
     }
 
     fn all<T>(
@@ -177,7 +261,7 @@ impl Store {
         params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
+        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
     }
 
     /// The JSON documents in the first column. One that cannot be read is logged and left out, so that it harms no other.

@@ -1,11 +1,15 @@
 //! The table of runs.
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use rusqlite::{ToSql, params};
+use rusqlite::{Params, ToSql, params};
 
-use super::{Record, Store, document, json};
+use super::{Store, document, json};
 use crate::api::Result;
 use crate::lifecycle::{RunId, Time};
+use crate::rules::Record;
+
+/// How many ids one look at a long list of runs gives.
+const PAGE: u32 = 512;
 
 impl ToSql for RunId {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
@@ -27,13 +31,13 @@ impl Store {
     /// Adds a run as its agent's latest, making the agent if it is new. It replaces an unreadable row of the same id.
     pub fn insert_run(&self, record: &Record, key: Option<&str>) -> Result<()> {
         self.execute(
-            "INSERT OR REPLACE INTO runs (id, name, parent, key, closed_at, record) VALUES (?, ?, ?, ?, ?, ?)",
-            params![record.id, record.name, record.parent, key, closed_at(record), json(record)?],
+            "INSERT OR REPLACE INTO runs (n, id, name, parent, key, closed_at, record) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            params![record.number, record.id, record.name, record.parent, key, closed_at(record), json(record)?],
         )?;
         self.execute(
             "INSERT INTO agents (name, latest, top, archived) VALUES (?1, ?2, ?3, 0)
              ON CONFLICT DO UPDATE SET latest = ?2, top = ?3, archived = 0",
-            params![record.name, self.0.last_insert_rowid(), record.parent.is_none()],
+            params![record.name, record.number, record.parent.is_none()],
         )?;
         Ok(())
     }
@@ -50,8 +54,29 @@ impl Store {
         .map(drop)
     }
 
+    fn records(&self, sql: &str, params: impl Params) -> Result<Vec<Record>> {
+        let numbered = self.all(sql, params, |row| {
+            let number = row.get(1)?;
+            Ok(document(row)?.map(|record| Record { number, ..record }))
+        })?;
+        Ok(numbered.into_iter().flatten().collect())
+    }
+
     pub fn run(&self, id: RunId) -> Result<Option<Record>> {
-        Ok(self.documents("SELECT record FROM runs WHERE id = ?", [id])?.pop())
+        Ok(self.records("SELECT record, n FROM runs WHERE id = ?", [id])?.pop())
+    }
+
+    pub fn run_numbered(&self, number: u64) -> Result<Option<Record>> {
+        Ok(self.records("SELECT record, n FROM runs WHERE n = ?", [number])?.pop())
+    }
+
+    /// The number of a run's row, even if its record cannot be read.
+    pub fn run_number(&self, id: RunId) -> Result<Option<u64>> {
+        self.one("SELECT n FROM runs WHERE id = ?", [id], |row| row.get(0))
+    }
+
+    pub fn last_run_number(&self) -> Result<u64> {
+        Ok(self.one("SELECT coalesce(max(n), 0) FROM runs", [], |row| row.get(0))?.unwrap_or(0))
     }
 
     /// The run that a request with this idempotency key made.
@@ -61,32 +86,19 @@ impl Store {
 
     /// The runs that a daemon has something to do about, parents before their subagents.
     pub fn open_runs(&self) -> Result<Vec<Record>> {
-        self.documents("SELECT record FROM runs WHERE closed_at IS NULL ORDER BY n", [])
+        self.records("SELECT record, n FROM runs WHERE closed_at IS NULL ORDER BY n", [])
     }
 
-    /// An agent's runs, oldest first.
-    pub fn history(&self, name: &str) -> Result<Vec<Record>> {
-        self.documents("SELECT record FROM runs WHERE name = ? ORDER BY n", [name])
+    /// The next few of an agent's runs after the number `after`, oldest first.
+    pub fn runs_named(&self, name: &str, after: u64) -> Result<Vec<(u64, RunId)>> {
+        let sql = "SELECT n, id FROM runs WHERE name = ? AND n > ? ORDER BY n LIMIT ?";
+        self.all(sql, params![name, after, PAGE], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    /// The latest run of each unarchived top-level agent, or of every agent, and whether it is archived.
-    /// `pick` sees one record at a time, so only what it keeps takes memory.
-    pub fn latest_runs<T>(&self, all: bool, mut pick: impl FnMut(Record, bool) -> Option<T>) -> Result<Vec<T>> {
-        let only = if all { "" } else { "WHERE top AND NOT archived" };
-        let sql = format!("SELECT record, archived FROM agents JOIN runs ON n = latest {only}");
-        let picked = self.all(&sql, [], |row| {
-            let archived = row.get(1)?;
-            Ok(document(row)?.and_then(|record| pick(record, archived)))
-        })?;
-        Ok(picked.into_iter().flatten().collect())
-    }
-
-    /// The run and every run that was ever below it.
-    pub fn subtree(&self, id: RunId) -> Result<Vec<RunId>> {
-        let sql =
-            "WITH RECURSIVE below (id) AS (VALUES (?) UNION SELECT runs.id FROM runs JOIN below ON parent = below.id)
-                   SELECT id FROM below";
-        self.all(sql, [id], |row| row.get(0))
+    /// The same for a run's subagents.
+    pub fn subagents_of(&self, parent: RunId, after: u64) -> Result<Vec<(u64, RunId)>> {
+        let sql = "SELECT n, id FROM runs WHERE parent = ? AND n > ? ORDER BY n LIMIT ?";
+        self.all(sql, params![parent, after, PAGE], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// When the newest closed run ended, after passing over `skip` newer ones.
@@ -95,10 +107,10 @@ impl Store {
         self.one(sql, [skip], |row| row.get(0).map(Time::from_micros))
     }
 
-    /// Up to `most` of the closed runs that ended by `cutoff`, oldest first, each with its end.
-    pub fn closed_by(&self, cutoff: Time, most: u32) -> Result<Vec<(RunId, Time)>> {
+    /// The first few of the closed runs that ended by `cutoff`, oldest first, each with its end.
+    pub fn closed_by(&self, cutoff: Time) -> Result<Vec<(RunId, Time)>> {
         let sql = "SELECT id, closed_at FROM runs WHERE closed_at <= ? ORDER BY closed_at LIMIT ?";
-        self.all(sql, params![cutoff.as_micros(), most], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
+        self.all(sql, params![cutoff.as_micros(), PAGE], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
     }
 
     /// How many closed runs ended by `cutoff`, and how many agents have no other.
@@ -109,21 +121,20 @@ impl Store {
         Ok(self.one(sql, [cutoff.as_micros()], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default())
     }
 
-    /// Deletes a run with its items, and says whether its agent went with it.
-    pub fn delete_run(&self, id: RunId) -> Result<bool> {
-        self.execute("DELETE FROM items WHERE run = ?", [id])?;
+    /// Deletes a run whose items are gone, and counts what went: the run, and its agent if that has no other.
+    pub fn delete_run(&self, id: RunId) -> Result<(u64, u64)> {
         let Some(name) =
             self.one("DELETE FROM runs WHERE id = ? RETURNING name", [id], |row| row.get::<_, String>(0))?
         else {
-            return Ok(false);
+            return Ok((0, 0));
         };
         let sql = "UPDATE agents SET (latest, top) = (SELECT n, parent IS NULL FROM runs WHERE name = ?1 ORDER BY n DESC LIMIT 1)
                    WHERE name = ?1 AND EXISTS (SELECT 1 FROM runs WHERE name = ?1)";
         if self.execute(sql, [&name])? > 0 {
-            return Ok(false);
+            return Ok((1, 0));
         }
         self.execute("DELETE FROM launches WHERE name = ?", [&name])?;
         self.execute("DELETE FROM agents WHERE name = ?", [&name])?;
-        Ok(true)
+        Ok((1, 1))
     }
 }

@@ -98,7 +98,6 @@ fn a_sandboxed_agent_starts_no_daemon_and_is_told_of_the_hung_keeper() {
 }
 
 #[test]
-#[ignore = "needs a daemon that serves without a keeper"]
 fn with_a_hung_keeper_and_a_killed_daemon_answers_deadlines_and_stops_go_on() {
     let vigil = Vigil::started();
     let go = vigil.gate();

@@ -42,7 +42,7 @@ fn exit_status() -> Check {
         let mut child = Command::new("/proc/self/exe").arg("--version").stdout(Stdio::null()).spawn().ok()?;
         let pidfd = Pidfd::open(child.id());
         child.wait().ok()?;
-        pidfd.ok()??.kept_exit()
+        pidfd.ok()??.kept_exit().ok()?
     };
     match kept() {
         Some(_) => Check::ok("exit status", "the kernel keeps it after a process is reaped"),
@@ -55,7 +55,7 @@ fn exit_status() -> Check {
 }
 
 fn landlock() -> Check {
-    if isolate::supported() {
+    if isolate::supported().unwrap_or(false) {
         Check::ok("landlock", "--isolate-signals works")
     } else {
         Check::warn(

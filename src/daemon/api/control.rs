@@ -1,5 +1,6 @@
 //! The routes that stop, signal and pause a run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
@@ -9,8 +10,10 @@ use utoipa_axum::routes;
 use super::extract::{Body, Ref};
 use super::{Routes, Shared};
 use crate::api::{self, Code, Kill, Result, Run, Span, Stop};
-use crate::daemon::shared::Daemon;
+use crate::daemon::runtime::Runtime;
+use crate::daemon::shared::{Daemon, Pace};
 use crate::lifecycle::{RunId, Then};
+use crate::linux::cgroup::group;
 
 /// How long a process in uninterruptible sleep may keep its cgroup from freezing.
 const FREEZING: Duration = Duration::from_secs(30);
@@ -26,35 +29,52 @@ pub fn routes() -> Routes {
 
 /// Waits for a run that is being stopped, and for all below it.
 pub async fn stopped(daemon: &Daemon, id: RunId, stop: &Stop) -> Result<Run> {
-    let empty = daemon.until(id, |engine| {
-        let record = engine.record(id)?;
-        if record.life.state().is_live() || record.draining {
-            return Ok(None);
+    let empty = async {
+        let run = daemon.until(id, |runtime| {
+            let record = runtime.record(id)?;
+            if record.is_live() || record.draining {
+                return Ok(None);
+            }
+            if let Some(error) = runtime.commits.error().filter(|_| !runtime.is_recorded(id)) {
+                return Err(error
+                    .code
+                    .error(format!("{} has ended, but that is not recorded yet: {error}", record.name)));
+            }
+            runtime.view(id).map(Some)
+        });
+        let run = run.await?;
+        // The client may look at the cgroups as soon as it is answered.
+        let mut pace = Pace::new();
+        for id in daemon.peek(|runtime| runtime.runs.tree.subtree(id)) {
+            daemon.change(|runtime| runtime.release(id));
+            pace.step().await;
         }
-        if let Some(error) = engine.storage_error().filter(|_| !engine.is_recorded(id)) {
-            return Err(error.code.error(format!("{} has ended, but that is not recorded yet: {error}", record.name)));
-        }
-        let run = engine.view(id)?;
-        engine.release_tree(id);
-        Ok(Some(run))
-    });
+        Ok(run)
+    };
     let Some(wait) = stop.wait else {
         return empty.await;
     };
     tokio::time::timeout(wait.0, empty).await.unwrap_or_else(|_| {
-        let pids: Vec<_> = daemon.now(|engine| engine.survivors(id)).iter().map(u32::to_string).collect();
+        let pids: Vec<_> = daemon.peek(|runtime| survivors(runtime, id)).iter().map(u32::to_string).collect();
         Err(Code::StillStopping
             .error(format!("run {id} is still stopping after {wait}; these pids survive: {}", pids.join(", "))))
     })
 }
 
+/// The processes that keep a run, or one below it, from ending.
+fn survivors(runtime: &Runtime, id: RunId) -> BTreeSet<u32> {
+    let main = runtime.runs.tree.get(id).filter(|run| !run.life.main_has_ended()).and_then(|run| run.main);
+    let members = runtime.runs.group(id).and_then(|group| group::pids_below(group.dir()).ok());
+    members.into_iter().flatten().chain(main.map(|main| main.pid)).collect()
+}
+
 /// Stops a run for good, and waits until it is empty.
 pub async fn stop_run(daemon: &Daemon, id: RunId, stop: &Stop) -> Result<Run> {
-    let was_live = daemon.now(|engine| {
-        let was_live = engine.record(id)?.life.state().is_live();
-        engine.stop(id, stop, Then::Stay).map(|()| was_live)
+    let was_live = daemon.change(|runtime| {
+        let was_live = runtime.record(id)?.is_live();
+        runtime.stop(id, stop, Then::Stay).map(|()| was_live)
     })?;
-    if was_live { stopped(daemon, id, stop).await } else { daemon.now(|engine| engine.view(id)) }
+    if was_live { stopped(daemon, id, stop).await } else { daemon.peek(|runtime| runtime.view(id)) }
 }
 
 /// Stop a run and all below it: TERM, the grace, then KILL.
@@ -63,7 +83,7 @@ pub async fn stop_run(daemon: &Daemon, id: RunId, stop: &Stop) -> Result<Run> {
 #[utoipa::path(post, path = "/v1/runs/{ref}/stop", tag = "runs", params(Ref), request_body = Option<Stop>,
     responses((status = 200, description = "The ended run", body = Run)))]
 async fn stop(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> Result<Json<Run>> {
-    let id = daemon.with(|engine| target.target(engine)).await?;
+    let id = daemon.query(|runtime| target.find(runtime)).await?;
     stop_run(&daemon, id, &stop).await.map(Json)
 }
 
@@ -71,9 +91,9 @@ async fn stop(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> Res
 #[utoipa::path(post, path = "/v1/runs/{ref}/kill", tag = "runs", params(Ref), request_body = Option<Kill>,
     responses((status = 200, description = "The run", body = Run)))]
 async fn kill(State(daemon): Shared, target: Ref, Body(kill): Body<Kill>) -> Result<Json<Run>> {
-    let id = daemon.with(|engine| target.target(engine)).await?;
+    let id = daemon.query(|runtime| target.find(runtime)).await?;
     match kill.signal {
-        Some(signal) => daemon.now(|engine| engine.signal(id, signal).and_then(|()| engine.view(id))),
+        Some(signal) => daemon.change(|runtime| runtime.signal(id, signal).and_then(|()| runtime.view(id))),
         None => stop_run(&daemon, id, &Stop { grace: Some(Span(Duration::ZERO)), ..Stop::default() }).await,
     }
     .map(Json)
@@ -82,13 +102,14 @@ async fn kill(State(daemon): Shared, target: Ref, Body(kill): Body<Kill>) -> Res
 /// Freeze a run and all below it.
 #[utoipa::path(post, path = "/v1/runs/{ref}/pause", tag = "runs", params(Ref), responses((status = 200, description = "The paused run", body = Run)))]
 async fn pause(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
-    let id = daemon.with(|engine| target.target(engine).and_then(|id| engine.freeze(id, true).map(|()| id))).await?;
-    let frozen = daemon.until(id, |engine| {
-        let thawed = matches!(engine.record(id)?.life.state(), api::State::Running | api::State::Lingering);
-        (!thawed || engine.entry(id).is_none_or(|entry| !entry.freezing)).then(|| engine.view(id)).transpose()
+    let id =
+        daemon.command(|runtime| target.find(runtime).and_then(|id| runtime.freeze(id, true).map(|()| id))).await?;
+    let frozen = daemon.until(id, |runtime| {
+        let thawed = matches!(runtime.record(id)?.life.state(), api::State::Running | api::State::Lingering);
+        (!thawed || runtime.runs.resources(id).is_none_or(|run| !run.freezing)).then(|| runtime.view(id)).transpose()
     });
     let Ok(run) = tokio::time::timeout(FREEZING, frozen).await else {
-        daemon.now(|engine| engine.freeze(id, false))?;
+        daemon.change(|runtime| runtime.freeze(id, false))?;
         return Err(Code::AgentBusy
             .error(format!("run {id} did not freeze, and goes on: a process of it is stuck in the kernel")));
     };
@@ -103,8 +124,9 @@ async fn pause(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
 /// Thaw a paused run.
 #[utoipa::path(post, path = "/v1/runs/{ref}/resume", tag = "runs", params(Ref), responses((status = 200, description = "The run", body = Run)))]
 async fn resume(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
-    let id = daemon.with(|engine| target.target(engine).and_then(|id| engine.freeze(id, false).map(|()| id))).await?;
-    daemon.now(|engine| engine.view(id)).map(Json)
+    let id =
+        daemon.command(|runtime| target.find(runtime).and_then(|id| runtime.freeze(id, false).map(|()| id))).await?;
+    daemon.peek(|runtime| runtime.view(id)).map(Json)
 }
 
 /// Report that a run is well.
@@ -112,6 +134,6 @@ async fn resume(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
 /// It counts for the nearest run, from this one upwards, that has a heartbeat deadline.
 #[utoipa::path(post, path = "/v1/runs/{ref}/heartbeat", tag = "runs", params(Ref), responses((status = 200, description = "The run", body = Run)))]
 async fn heartbeat(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
-    let id = daemon.with(|engine| target.target(engine).and_then(|id| engine.heartbeat(id).map(|()| id))).await?;
-    daemon.now(|engine| engine.view(id)).map(Json)
+    let id = daemon.command(|runtime| target.find(runtime).and_then(|id| runtime.heartbeat(id).map(|()| id))).await?;
+    daemon.peek(|runtime| runtime.view(id)).map(Json)
 }

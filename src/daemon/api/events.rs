@@ -10,6 +10,9 @@ use utoipa_axum::routes;
 use super::extract::Query;
 use super::{Routes, Shared};
 use crate::api::{Code, Cursor, EventQuery, Result};
+use crate::daemon::auth::Caller;
+use crate::daemon::commit::Commits;
+use crate::daemon::runtime::Runtime;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(events))
@@ -24,6 +27,7 @@ pub fn routes() -> Routes {
     responses((status = 200, description = "Server-sent events", content_type = "text/event-stream")))]
 async fn events(
     State(daemon): Shared,
+    caller: Caller,
     headers: HeaderMap,
     Query(query): Query<EventQuery>,
 ) -> Result<impl IntoResponse> {
@@ -33,24 +37,25 @@ async fn events(
         .map(|id| String::from_utf8_lossy(id.as_bytes()).parse::<Cursor>());
     let cursor =
         resumed.transpose().map_err(|why| Code::Invalid.error(format!("Last-Event-ID: {why}")))?.or(query.since);
-    let (seq, head) =
-        daemon.with(|engine| Ok((engine.feed.start(&engine.store, cursor.as_ref())?, engine.feed.subscribe()))).await?;
-    let end = if query.follow == Some(false) { *head.borrow() } else { u64::MAX };
+    let follows = query.follow != Some(false);
+    follows.then(|| caller.check_may_wait()).transpose()?;
+    let (seq, end, head) = daemon
+        .query(|Runtime { commits: Commits { feed, store, .. }, .. }| {
+            Ok((feed.start(store, cursor.as_ref())?, if follows { u64::MAX } else { feed.head() }, feed.subscribe()))
+        })
+        .await?;
     // A page is only read when the last has been sent, so a follower that stalls holds no more than that.
     let pages = futures_util::stream::unfold((daemon, head, seq), move |(daemon, mut head, seq)| async move {
         if seq >= end {
             return None;
         }
-        let left = tokio::select! {
-            biased;
-            _ = head.wait_for(|head| *head > seq) => false,
-            () = daemon.left() => true,
-        };
-        if left {
-            return None;
+        if *head.borrow() > seq + 1 {
+            // It is catching up, which may take many pages.
+            tokio::task::yield_now().await;
         }
+        daemon.unless_leaving(async { head.wait_for(|head| *head > seq).await.is_ok() }).await.ok()?;
         // A failure breaks the body off, so that it is not taken for a whole one.
-        let (page, seq) = match daemon.now(|engine| engine.feed.after(&engine.store, seq)) {
+        let (page, seq) = match daemon.peek(|runtime| runtime.commits.feed.after(&runtime.commits.store, seq)) {
             Ok((page, seq)) => (Ok(page), seq),
             Err(error) => (Err(error), end),
         };

@@ -1,52 +1,49 @@
 //! Reading a request's parts, with failures in the API's own form.
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use http::Uri;
 use http::request::Parts;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
+use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
-use crate::api::limits::REQUEST_BYTES;
-use crate::api::{Code, Error, Result, RunFilter, header};
-use crate::daemon::caller::Caller;
-use crate::daemon::engine::Engine;
-use crate::daemon::validate;
+use crate::api::{Code, Error, ItemFilter, Page, Result, RunFilter, header};
+use crate::daemon::auth::{Allowed, Caller};
+use crate::daemon::runtime::Runtime;
+use crate::daemon::shared::off_thread;
 use crate::lifecycle::RunId;
+use crate::rules::validate;
 
 /// A JSON body. An empty one reads as `{}`, and `Content-Type` does not matter, so `curl -d` just works.
 pub struct Body<T>(pub T);
 
-/// Reads a whole body of at most [`REQUEST_BYTES`]. One that announces more is refused unread.
-pub async fn read_body(body: axum::body::Body) -> Result<bytes::Bytes> {
-    let too_large =
-        || Code::TooLarge.error(format!("the request's body is larger than the limit of {REQUEST_BYTES} bytes"));
-    if body.size_hint().lower() > REQUEST_BYTES as u64 {
-        return Err(too_large());
-    }
-    match Limited::new(body, REQUEST_BYTES).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(error) => Err(Code::Invalid.error(format!("cannot read the request's body: {error}"))),
+/// A body of more bytes than this takes milliseconds to parse, so that is done on another thread.
+const LARGE_BYTES: usize = 256 << 10;
+
+impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    /// The server has read the body already, within its limits.
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let bytes = request.into_body().collect().await.map_err(|error| invalid_body(&error))?.to_bytes();
+        if bytes.len() > LARGE_BYTES { off_thread(move || parse(&bytes)).await? } else { parse(&bytes) }.map(Self)
     }
 }
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = Error;
+fn invalid_body(why: &dyn std::fmt::Display) -> Error {
+    Code::Invalid.error(format!("the request's body is not valid: {why}"))
+}
 
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let bytes = read_body(request.into_body()).await?;
-        let text = Some(bytes.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or(b"{}");
-        let invalid = |why: String| Code::Invalid.error(format!("the request's body is not valid: {why}"));
-        // serde would also read an array, field by field.
-        if !text.starts_with(b"{") {
-            return Err(invalid("it must be a JSON object".into()));
-        }
-        let mut json = serde_json::Deserializer::from_slice(text);
-        let value = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(error.to_string()))?;
-        json.end().map(|()| Self(value)).map_err(|error| invalid(error.to_string()))
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let text = Some(bytes.trim_ascii()).filter(|text| !text.is_empty()).unwrap_or(b"{}");
+    // serde would also read an array, field by field.
+    if !text.starts_with(b"{") {
+        return Err(invalid_body(&"it must be a JSON object"));
     }
+    let mut json = serde_json::Deserializer::from_slice(text);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid_body(&error))?;
+    json.end().map(|()| value).map_err(|error| invalid_body(&error))
 }
 
 /// A query string.
@@ -56,18 +53,46 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let query =
-            axum::extract::Query::try_from_uri(&parts.uri).map_err(|error| Code::Invalid.error(error.body_text()))?;
-        Ok(Self(query.0))
+        from_query(&parts.uri).map(Self)
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for RunFilter {
+/// The query of a list: its own filter, and the page.
+pub struct Paged<T>(pub T, pub Page);
+
+type Fields = Vec<(String, String)>;
+
+fn from_fields<T: DeserializeOwned>(fields: &Fields) -> Result<T> {
+    let uri = format!("/?{}", serde_urlencoded::to_string(fields).unwrap_or_default());
+    from_query(&uri.parse().map_err(|error| Code::Invalid.error(format!("the query is not valid: {error}")))?)
+}
+
+fn from_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    Ok(axum::extract::Query::try_from_uri(uri).map_err(|error| Code::Invalid.error(error.body_text()))?.0)
+}
+
+async fn split_page(parts: &mut Parts) -> Result<(Fields, Page)> {
+    let Query(fields) = Query::<Fields>::from_request_parts(parts, &()).await?;
+    let (page, rest): (Fields, _) = fields.into_iter().partition(|(name, _)| name == "limit" || name == "after");
+    Ok((rest, from_fields(&page)?))
+}
+
+impl<S: Sync> FromRequestParts<S> for Paged<ItemFilter> {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let mut filter = Self::default();
-        for (name, value) in Query::<Vec<(String, String)>>::from_request_parts(parts, state).await?.0 {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let (fields, page) = split_page(parts).await?;
+        Ok(Self(from_fields(&fields)?, page))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Paged<RunFilter> {
+    type Rejection = Error;
+
+    /// By hand, because `label` may be repeated.
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let ((fields, page), mut filter) = (split_page(parts).await?, RunFilter::default());
+        for (name, value) in fields {
             let flag = || {
                 value.parse().map_err(|_| Code::Invalid.error(format!("{name} must be true or false, not {value:?}")))
             };
@@ -76,12 +101,12 @@ impl<S: Sync> FromRequestParts<S> for RunFilter {
                 "all" => filter.all = flag()?,
                 "label" => filter.label.push(value),
                 _ => {
-                    return Err(Code::Invalid
-                        .error(format!("unknown field `{name}` in the query, expected `live`, `all` or `label`")));
+                    let known = "`live`, `all`, `label`, `limit` or `after`";
+                    return Err(Code::Invalid.error(format!("unknown field `{name}` in the query, expected {known}")));
                 }
             }
         }
-        Ok(filter)
+        Ok(Self(filter, page))
     }
 }
 
@@ -93,26 +118,19 @@ async fn segment(parts: &mut Parts) -> Result<String> {
 }
 
 /// The `{ref}` of a route, with who asks.
-#[derive(Deserialize, IntoParams)]
+#[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 pub struct Ref {
     /// An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in.
-    #[serde(rename = "ref")]
+    #[param(rename = "ref")]
     reference: String,
-    #[serde(skip)]
+    #[param(ignore, value_type = String)]
     pub caller: Caller,
 }
 
 impl Ref {
-    /// The run, for reading.
-    pub fn find(&self, engine: &Engine) -> Result<RunId> {
-        engine.resolve(&self.reference, self.caller)
-    }
-
-    /// The run, for acting on it, which an isolated caller may only do inside its own tree.
-    pub fn target(&self, engine: &Engine) -> Result<RunId> {
-        let id = self.find(engine)?;
-        engine.authorize(self.caller, Some(id)).map(|()| id)
+    pub fn find(&self, runtime: &Runtime) -> Result<RunId> {
+        runtime.resolve(&self.reference, &self.caller)
     }
 }
 
@@ -120,7 +138,11 @@ impl<S: Sync> FromRequestParts<S> for Ref {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        Ok(Self { reference: segment(parts).await?, caller: Caller::from_request_parts(parts, state).await? })
+        let reference = match parts.extensions.get() {
+            Some(Allowed(id)) => id.to_string(),
+            None => segment(parts).await?,
+        };
+        Ok(Self { reference, caller: Caller::from_request_parts(parts, state).await? })
     }
 }
 
@@ -165,6 +187,6 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        Ok(parts.extensions.get().copied().unwrap_or_default())
+        parts.extensions.get().cloned().ok_or_else(|| Code::Forbidden.error("the caller is not known"))
     }
 }

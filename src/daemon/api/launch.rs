@@ -10,14 +10,14 @@ use utoipa_axum::routes;
 use super::extract::{Body, Idempotency, Ref};
 use super::{Routes, Shared};
 use crate::api::{Code, Descriptor, Error, Launch, ProcessReport, Result, Run, Stop, Track};
-use crate::daemon::caller::Caller;
-use crate::daemon::connection::Parcel;
-use crate::daemon::engine::{Admission, Application};
+use crate::daemon::auth::Caller;
+use crate::daemon::runtime::{Admitted, LaunchRequest};
+use crate::daemon::server::Passed;
 use crate::daemon::shared::Daemon;
 use crate::lifecycle::{RunId, Then};
 use crate::linux::clock;
 use crate::protocol::keeper::Descriptors;
-use crate::store::{Declared, Origin};
+use crate::rules::{Declared, Origin};
 
 /// How long after their KILL the leftovers of a dead run may hold its name.
 const UNKILLABLE: Duration = Duration::from_secs(10);
@@ -32,17 +32,20 @@ pub fn routes() -> Routes {
 }
 
 /// Records a run, once what is left of a dead one with its name has been ended.
-pub async fn admit(daemon: &Daemon, mut application: Application) -> Result<RunId> {
+pub async fn admit(daemon: &Daemon, mut request: LaunchRequest) -> Result<RunId> {
     loop {
-        let holder = match daemon.with(|engine| engine.launch(&mut application)).await? {
-            Admission::Recorded(id) => return Ok(id),
-            Admission::After(holder) => holder,
+        let holder = match daemon.command(|runtime| runtime.launch(&mut request)).await? {
+            Admitted::Recorded(id) => return Ok(id),
+            Admitted::AfterRun(holder) => holder,
+            Admitted::AfterKeeper => {
+                daemon.until_keeper().await?;
+                continue;
+            }
         };
-        let kill_at = daemon.now(|engine| engine.entry(holder)?.record.life.kill_at());
+        let kill_at = daemon.peek(|runtime| runtime.runs.tree.get(holder)?.life.kill_at());
         let patience = kill_at.unwrap_or_default().since(clock::mono()) + UNKILLABLE;
-        let decided = daemon.until_run(holder, |record| {
-            !record.life.state().is_live() || record.life.kill_at() != kill_at || kill_at.is_none()
-        });
+        let decided = daemon
+            .until_run(holder, |record| !record.is_live() || record.life.kill_at() != kill_at || kill_at.is_none());
         let stuck = |_| {
             Code::AgentBusy.error(format!("run {holder} has the name, and processes of it have outlived their KILL"))
         };
@@ -52,9 +55,9 @@ pub async fn admit(daemon: &Daemon, mut application: Application) -> Result<RunI
 
 /// Waits for the run's `exec`.
 pub async fn launched(daemon: &Daemon, id: RunId) -> Result<Run> {
-    let run = daemon.until(id, |engine| {
-        let record = engine.record(id)?;
-        (!record.life.is_unborn() || record.origin == Origin::InPlace).then(|| engine.view(id)).transpose()
+    let run = daemon.until(id, |runtime| {
+        let record = runtime.record(id)?;
+        (!record.life.is_unborn() || record.origin == Origin::InPlace).then(|| runtime.view(id)).transpose()
     });
     match run.await? {
         Run { error: Some(why), name, .. } => {
@@ -64,13 +67,13 @@ pub async fn launched(daemon: &Daemon, id: RunId) -> Result<Run> {
     }
 }
 
-async fn created(daemon: &Daemon, application: Application) -> Result<(StatusCode, Json<Run>)> {
-    let id = admit(daemon, application).await?;
+async fn created(daemon: &Daemon, request: LaunchRequest) -> Result<(StatusCode, Json<Run>)> {
+    let id = admit(daemon, request).await?;
     Ok((StatusCode::CREATED, Json(launched(daemon, id).await?)))
 }
 
-fn unpack(launch: &Launch, parcel: &Parcel) -> Result<Descriptors> {
-    let (roles, fds) = (launch.foreground.as_deref().unwrap_or_default(), parcel.take());
+fn unpack(launch: &Launch, passed: &Passed) -> Result<Descriptors> {
+    let (roles, fds) = (launch.foreground.as_deref().unwrap_or_default(), passed.take()?);
     let sent = fds.len();
     let descriptors: Descriptors = roles.iter().copied().zip(fds).collect();
     if [sent, descriptors.len()] != [roles.len(); 2] || descriptors.contains_key(&Descriptor::Pidfd) {
@@ -90,11 +93,15 @@ async fn launch(
     State(daemon): Shared,
     caller: Caller,
     Idempotency { key }: Idempotency,
-    Extension(parcel): Extension<Parcel>,
+    Extension(passed): Extension<Passed>,
     Body(launch): Body<Launch>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let descriptors = unpack(&launch, &parcel)?;
-    created(&daemon, Application { declared: Declared { launch, source: None }, caller, key, descriptors }).await
+    let descriptors = unpack(&launch, &passed)?;
+    created(
+        &daemon,
+        LaunchRequest { declared: Declared { launch, source: None }, caller: Some(caller), key, descriptors },
+    )
+    .await
 }
 
 async fn start_again(
@@ -103,8 +110,8 @@ async fn start_again(
     caller: Caller,
     key: Option<String>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let declared = daemon.now(|engine| engine.relaunch_of(id))?;
-    created(daemon, Application { declared, caller, key, descriptors: Descriptors::new() }).await
+    let declared = daemon.peek(|runtime| runtime.next_launch(id))?;
+    created(daemon, LaunchRequest { declared, caller: Some(caller), key, descriptors: Descriptors::new() }).await
 }
 
 /// Launch a new, detached run of an agent that has ended.
@@ -115,7 +122,7 @@ async fn start(
     target: Ref,
     Idempotency { key }: Idempotency,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let id = daemon.with(|engine| target.target(engine)).await?;
+    let id = daemon.query(|runtime| target.find(runtime)).await?;
     start_again(&daemon, id, target.caller, key).await
 }
 
@@ -124,21 +131,25 @@ async fn start(
     responses((status = 200, description = "The new run", body = Run)))]
 async fn restart(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> Result<Json<Run>> {
     let (id, name, was_live) = daemon
-        .with(|engine| {
-            let name = engine.record(target.target(engine)?)?.name.clone();
-            let id = engine.resolve(&name, target.caller)?;
-            engine.check_launch(&engine.relaunch_of(id)?.launch)?;
-            let was_live = engine.record(id)?.life.state().is_live();
-            was_live.then(|| engine.stop(id, &stop, Then::Again)).transpose()?;
+        .command(|runtime| {
+            let name = runtime.record(target.find(runtime)?)?.name.clone();
+            let id = runtime.resolve(&name, &target.caller)?;
+            runtime.check_launch(&runtime.next_launch(id)?.launch)?;
+            let was_live = runtime.record(id)?.is_live();
+            was_live.then(|| runtime.stop(id, &stop, Then::Again)).transpose()?;
             Ok((id, name, was_live))
         })
         .await?;
     if !was_live {
-        return Ok(start_again(&daemon, id, target.caller, None).await?.1);
+        return Ok(start_again(&daemon, id, target.caller.clone(), None).await?.1);
     }
     super::control::stopped(&daemon, id, &stop).await?;
-    daemon.until_run(id, |record| !record.is_open()).await?;
-    match daemon.now(|engine| engine.resolve(&name, target.caller))? {
+    let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {
+        true => runtime.link.check().map(|()| None),
+        false => Ok(Some(())),
+    });
+    replaced.await.map_err(|error| error.code.error(format!("{name} was stopped, and its next run waits: {error}")))?;
+    match daemon.peek(|runtime| runtime.resolve(&name, &target.caller))? {
         same if same == id => {
             Err(Code::NotRunning.error(format!("{name} was stopped, and its restart was then cancelled")))
         }
@@ -154,14 +165,14 @@ async fn restart(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> 
 async fn report_process(
     State(daemon): Shared,
     target: Ref,
-    Extension(parcel): Extension<Parcel>,
+    Extension(passed): Extension<Passed>,
     Body(report): Body<ProcessReport>,
 ) -> Result<Json<Run>> {
-    let pidfd = parcel.take().pop();
-    let reported = daemon.with(|engine| {
-        let id = target.find(engine)?;
-        engine.report_process(id, target.caller, report, pidfd)?;
-        engine.view(id)
+    let pidfd = passed.take()?.pop();
+    let reported = daemon.command(|runtime| {
+        let id = target.find(runtime)?;
+        runtime.report_process(id, &target.caller, report, pidfd)?;
+        runtime.view(id)
     });
     reported.await.map(Json)
 }
@@ -169,11 +180,11 @@ async fn report_process(
 /// Record a process that vigil did not launch as a run.
 #[utoipa::path(post, path = "/v1/tracked", tag = "runs", request_body = Track,
     responses((status = 201, description = "The new run", body = Run), (status = 200, description = "The run that tracks it already", body = Run)))]
-async fn track(State(daemon): Shared, caller: Caller, Body(track): Body<Track>) -> Result<(StatusCode, Json<Run>)> {
+async fn track(State(daemon): Shared, Body(track): Body<Track>) -> Result<(StatusCode, Json<Run>)> {
     daemon
-        .with(|engine| {
-            let (id, new) = engine.track(&track, caller)?;
-            Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Json(engine.view(id)?)))
+        .command(|runtime| {
+            let (id, new) = runtime.track(&track)?;
+            Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Json(runtime.view(id)?)))
         })
         .await
 }

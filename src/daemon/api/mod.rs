@@ -7,6 +7,7 @@ mod events;
 pub mod extract;
 mod items;
 mod launch;
+mod lists;
 mod openapi;
 mod runs;
 mod streams;
@@ -14,20 +15,23 @@ mod streams;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use http::{Method, StatusCode, Uri};
 use utoipa_axum::router::OpenApiRouter;
 
+use super::auth;
 use super::shared::Daemon;
-use crate::api::{Code, Error, ErrorBody};
+use crate::api::{Code, Error, ErrorBody, Result};
 
 type Routes = OpenApiRouter<Arc<Daemon>>;
 type Shared = axum::extract::State<Arc<Daemon>>;
 
-fn routes() -> Routes {
+pub fn routes() -> Routes {
     let parts = [
         launch::routes,
         runs::routes,
+        lists::routes,
         control::routes,
         streams::routes,
         items::routes,
@@ -39,8 +43,14 @@ fn routes() -> Routes {
     parts.into_iter().fold(Routes::new(), |all, part| all.merge(part()))
 }
 
-pub fn router() -> Router<Arc<Daemon>> {
-    Router::from(routes()).fallback(no_route).method_not_allowed_fallback(wrong_method)
+pub fn router(daemon: &Arc<Daemon>) -> Router {
+    let guarded = Router::from(routes()).route_layer(from_fn_with_state(daemon.clone(), auth::gate));
+    guarded.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(daemon.clone())
+}
+
+/// Does `work` whether or not the client stays for the answer.
+async fn to_its_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|error| Code::Internal.error(format!("the request was cut short: {error}")))?
 }
 
 async fn no_route(uri: Uri) -> Error {

@@ -209,10 +209,15 @@ fn forks_denied(dir: &Path) -> io::Result<u64> {
     walk(dir, count, |_, _| Ok(())).map(|()| total)
 }
 
+/// The microseconds of CPU time that `dir` and all below it have used.
+pub fn cpu_time(dir: &Path) -> io::Result<u64> {
+    number(dir, "cpu.stat", "usage_usec ")
+}
+
 /// To give one cgroup's CPU time, the kernel walks a list of its siblings that have run since they were last read.
 /// Reading their parent empties that list, so that idle runs add nothing to another's exit.
 pub fn flush_cpu_times(parent: &Path) {
-    let _ = number(parent, "cpu.stat", "usage_usec ");
+    let _ = cpu_time(parent);
 }
 
 /// How many processes in and below `dir` the kernel killed for memory. Without the controller, none.

@@ -21,6 +21,8 @@ pub const RUN: &CStr = c"user.vigil.run";
 pub const TERMED: &CStr = c"user.vigil.termed";
 /// On `<run>/`: the forks that were refused in subagents' cgroups which are gone, where the kernel forgets them.
 pub const DENIED: &CStr = c"user.vigil.denied";
+/// On a cgroup of its own: a stop that the database could not take.
+pub const STOP: &CStr = c"user.vigil.stop";
 /// On `<run>/main/`: the [`Birth`] of the main process.
 pub const BIRTH: &CStr = c"user.vigil.birth";
 /// The longest value that the kernel takes.
@@ -80,8 +82,14 @@ impl Birth {
         (u128::from(self.pid) | u128::from(self.errno as u32) << 32 | u128::from(self.at) << 64).to_le_bytes()
     }
 
-    pub fn read(main: &Path) -> io::Result<Option<Self>> {
-        let bits = read(main, BIRTH)?.and_then(|value| value.first_chunk().copied()).map(u128::from_le_bytes);
-        Ok(bits.map(|bits| Self { pid: bits as u32, errno: (bits >> 32) as i32, at: (bits >> 64) as u64 }))
+    /// Reads it from the open directory `main`.
+    pub fn read(main: impl AsFd) -> io::Result<Option<Self>> {
+        let mut value = [0; 16];
+        let bits = match fgetxattr(main, BIRTH, &mut value) {
+            Ok(16) => u128::from_le_bytes(value),
+            Ok(_) | Err(Errno::NODATA | Errno::RANGE) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Some(Self { pid: bits as u32, errno: (bits >> 32) as i32, at: (bits >> 64) as u64 }))
     }
 }

@@ -35,6 +35,9 @@ pub struct Status {
     /// Why the database cannot be written, while that is so.
     #[schema(required)]
     pub storage_error: Option<String>,
+    /// Why the keeper cannot be used, while it is hung or cannot be started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeper_error: Option<String>,
 }
 
 /// The body of `POST /v1/daemon/stop`, which may be empty.

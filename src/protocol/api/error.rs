@@ -32,7 +32,7 @@ pub enum Code {
     TooLarge,
     /// The database cannot be written.
     StorageFull,
-    /// A cap on live runs or connections is reached.
+    /// A cap on live runs, connections, descriptors or request bodies is reached.
     AtCapacity,
     /// Processes outlived the time given to the stop.
     StillStopping,
@@ -44,6 +44,8 @@ pub enum Code {
     Superseded,
     /// The caller may not do this.
     Forbidden,
+    /// The keeper does not answer, and this request needs it.
+    KeeperUnreachable,
     /// A fault in vigil, or a code from a later version.
     #[serde(other)]
     Internal,
@@ -96,7 +98,7 @@ impl Code {
             Self::LaunchFailed | Self::Unsupported => 422,
             Self::AtCapacity => 429,
             Self::Internal => 500,
-            Self::DaemonUnreachable => 503,
+            Self::DaemonUnreachable | Self::KeeperUnreachable => 503,
             Self::StorageFull => 507,
         }
     }

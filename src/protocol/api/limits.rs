@@ -14,7 +14,11 @@ pub const TITLE_BYTES: usize = 4096;
 pub const DATA_BYTES: usize = 1 << 20;
 /// Open items in one run.
 pub const OPEN_ITEMS: usize = 20_000;
+/// Bytes of `data` in one run's open items together.
+pub const OPEN_DATA_BYTES: usize = 32 << 20;
 /// Levels of subagents below a top-level run, and of items below a top-level item.
 pub const DEPTH: usize = 32;
+/// Bytes in all the request bodies that the daemon holds at one time. Past it the refusal is `at_capacity`.
+pub const BODIES_BYTES: usize = 64 << 20;
 /// Connections to the daemon at one time.
 pub const CONNECTIONS: usize = 4096;

@@ -160,6 +160,20 @@ pub struct RunFilter {
     pub label: Vec<String>,
 }
 
+/// A part of a list: the `limit` and `after` of `GET /v1/runs` and `GET /v1/items`. With neither, the list is whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Page {
+    /// The most entries to give. An answer with fewer is the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[param(value_type = Option<u32>, minimum = 1, maximum = 4294967295_u64)]
+    pub limit: Option<std::num::NonZeroU32>,
+    /// The id of the last entry of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}
+
 /// What a wait is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

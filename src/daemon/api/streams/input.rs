@@ -25,7 +25,7 @@ pub async fn write_input(
     Query(query): Query<InputQuery>,
     mut body: Body,
 ) -> Result<Json<Written>> {
-    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     let mut writer = Writer { source, number: query.writer, offset: query.offset };
     let (mut written, mut last) = (None, None);
     while let Some(frame) = body.frame().await {
@@ -61,7 +61,7 @@ pub async fn send(
     if length > SEND_BYTES {
         return Err(Code::TooLarge.error(format!("the text has {length} bytes, and the limit is {SEND_BYTES}")));
     }
-    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     let (run, writer) = (source.id, Writer { source, number: writer, offset: None });
     writer.outcome(writer.ask(|call| Request::Send { call, run }, text.as_bytes()).await?).map(Json)
 }
@@ -72,7 +72,7 @@ pub async fn send(
 #[utoipa::path(post, path = "/v1/runs/{ref}/claim", tag = "streams", params(Ref),
     responses((status = 200, description = "The claim", body = Claim)))]
 pub async fn claim(State(daemon): Shared, target: Ref) -> Result<Json<Claim>> {
-    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     let (run, mut driver) = (source.id, source.driver()?);
     driver.writer += 1;
     logs::create_dir(&source.dir).and_then(|()| driver.store(&source.dir)).map_err(|error| source.unusable(&error))?;
@@ -118,7 +118,7 @@ impl Writer {
         let run = self.source.id;
         self.check_claim()?;
         // The run sees the end only when no duplicate of the pipe's writing end is left.
-        self.source.daemon.now(|engine| engine.entry_mut(run)?.descriptors.remove(&Descriptor::Input));
+        self.source.daemon.change(|runtime| runtime.link.holdings.close(run, Descriptor::Input));
         self.ask(|call| Request::Input { call, run, offset: None, close: true }, &[]).await.map(drop)
     }
 
@@ -131,16 +131,20 @@ impl Writer {
         }
     }
 
-    /// Nothing is awaited between the check and the keeper's queue, so no claim can come between them.
     async fn ask(&self, make: impl FnOnce(u64) -> Request, bytes: &[u8]) -> Result<Reply> {
         let Source { daemon, id, name, .. } = &self.source;
+        self.source.until_settled().await?;
+        // Nothing is awaited between this check and the keeper's queue, so no claim can come between them.
         self.check_claim()?;
         if !self.source.is_held() {
             return Ok(Reply::NotHeld);
         }
         // A keeper's count of what it wrote dies with it, so a client must not simply repeat the write.
-        daemon.ask(*id, make, bytes, &[]).await.map_err(|error| match daemon.left().now_or_never() {
+        daemon.ask(*id, make, bytes, Vec::new()).await.map_err(|error| match daemon.left().now_or_never() {
             Some(()) => error,
+            None if error.code == Code::KeeperUnreachable => {
+                error.code.error(format!("{error}; the input may still reach {name}"))
+            }
             None => Code::Internal.error(format!("the keeper died; part of the input may have reached {name}")),
         })
     }

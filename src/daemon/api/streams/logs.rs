@@ -10,6 +10,8 @@ use super::source::{Source, Waits};
 use crate::api::{Code, LogRecord, LogsQuery, Result, Stream};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{Query, Ref};
+use crate::daemon::budget::Lease;
+use crate::daemon::shared::off_thread;
 use crate::logs::Merged;
 
 /// A page ends with the record that takes it past this.
@@ -26,8 +28,8 @@ pub async fn read_logs(
     target: Ref,
     Query(query): Query<LogsQuery>,
 ) -> Result<impl IntoResponse> {
-    let source = Source::open(daemon, |engine| target.find(engine)).await?;
-    let lengths = source.sync().await?;
+    let source = Source::open(daemon, &target).await?;
+    let (_lease, lengths) = (source.lease_readers(2, query.follow)?, source.sync().await?);
     source.check_offset(Stream::Stdout, query.stdout_offset.unwrap_or(0), lengths)?;
     source.check_offset(Stream::Stderr, query.stderr_offset.unwrap_or(0), lengths)?;
     let merged = begin(&source, &query, lengths).await?;
@@ -35,7 +37,7 @@ pub async fn read_logs(
     let [stdout_offset, stderr_offset] = merged.offsets;
     let start = line(&LogRecord::Start { run: source.id, stdout_offset, stderr_offset, awaits_reader });
 
-    let reading = Reading { source, waits, query, merged, lengths };
+    let reading = Reading { source, waits, query, merged, lengths, _lease };
     let pages = stream::try_unfold(Some(reading), |reading| async {
         let Some(mut reading) = reading else { return Ok(None) };
         match reading.next_page().await {
@@ -54,7 +56,7 @@ async fn begin(source: &Source, query: &LogsQuery, lengths: [u64; 2]) -> Result<
     let (dir, asked) = (source.dir.clone(), query.clone());
     let search = move || Merged::begin(&dir, &asked, lengths);
     let found = match query.tail.is_some_and(|lines| lines > 0) || query.since.is_some() {
-        true => tokio::task::spawn_blocking(search).await.unwrap_or_else(|error| Err(error.into())),
+        true => off_thread(search).await?,
         false => search(),
     };
     found.map_err(|error| source.unusable(&error))
@@ -73,6 +75,7 @@ struct Reading {
     merged: Merged,
     /// Of both streams, as last known.
     lengths: [u64; 2],
+    _lease: Lease,
 }
 
 impl Reading {

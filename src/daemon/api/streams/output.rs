@@ -10,9 +10,10 @@ use super::source::{Source, Waits};
 use crate::api::{CloseOutput, Code, Descriptor, OutputQuery, Result, Stream, Taken, header};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{self, Query, Ref};
+use crate::daemon::budget::Lease;
 use crate::logs::{Chunk, Reader};
 use crate::protocol::keeper::Request;
-use crate::store::Origin;
+use crate::rules::Origin;
 
 /// Read a run's output as raw bytes.
 ///
@@ -27,7 +28,8 @@ pub async fn read_output(
     target: Ref,
     Query(query): Query<OutputQuery>,
 ) -> Result<impl IntoResponse> {
-    let source = Source::open(daemon, |engine| target.find(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
+    let _lease = source.lease_readers(1, query.follow)?;
     let (stream, wanted, lengths) = (query.stream, query.offset.unwrap_or(0), source.sync().await?);
     source.check_offset(stream, wanted, lengths)?;
     let (mut reader, length) = (source.reader(stream), lengths[stream as usize]);
@@ -35,7 +37,7 @@ pub async fn read_output(
     let first = reader.read(wanted).map_err(|error| source.unusable(&error))?;
     let offset = first.map_or(length, |chunk| chunk.offset);
     let headers = [("content-type", "application/octet-stream".to_owned()), (header::OFFSET, offset.to_string())];
-    let reading = Reading { source, waits, query, reader, offset, length };
+    let reading = Reading { source, waits, query, reader, offset, length, _lease };
     // A chunk is only read when the last has been sent, so a follower that stalls holds no more than that.
     let chunks = futures_util::stream::try_unfold(reading, |mut reading| async {
         reading.next().await.map(|bytes| bytes.map(|bytes| (bytes, reading)))
@@ -51,6 +53,7 @@ struct Reading {
     offset: u64,
     /// The stream's length, as last known.
     length: u64,
+    _lease: Lease,
 }
 
 impl Reading {
@@ -87,14 +90,14 @@ pub async fn close_output(
         Stream::Stdout => Descriptor::StdoutSource,
         Stream::Stderr => Descriptor::StderrSource,
     };
-    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     let run = source.id;
-    source.daemon.now(|engine| {
-        if engine.record(run)?.origin == Origin::Detached {
+    source.daemon.change(|runtime| {
+        if runtime.record(run)?.origin == Origin::Detached {
             return Err(Code::Unsupported.error(format!("{} is detached, so its output is always read", source.name)));
         }
-        engine.entry_mut(run).and_then(|entry| entry.descriptors.remove(&ours));
-        engine.tell(&Request::CloseOutput { run, stream }, &[]);
+        runtime.link.holdings.close(run, ours);
+        runtime.link.send(Request::CloseOutput { run, stream }, Vec::new(), Vec::new());
         Ok(())
     })?;
     // The keeper takes requests in order, so its answer means that it has closed its end.
@@ -110,7 +113,7 @@ pub async fn mark_taken(
     target: Ref,
     extract::Body(Taken { stream, offset }): extract::Body<Taken>,
 ) -> Result<StatusCode> {
-    let source = Source::open(daemon, |engine| target.target(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     source.check_offset(stream, offset, source.logged()?)?;
     source.take(stream, offset).map(|()| StatusCode::NO_CONTENT)
 }

@@ -10,7 +10,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use crate::api::{Code, Error, Result, RunId, Stream};
-use crate::daemon::engine::{Engine, Entry};
+use crate::daemon::api::extract::Ref;
+use crate::daemon::budget::{Lease, Term};
+use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::Daemon;
 use crate::logs::{Driver, Reader};
 use crate::protocol::keeper::{Progress, Reply, Request};
@@ -31,16 +33,16 @@ pub struct Source {
     pub tty: bool,
 }
 
-/// A place in a run's output.
-type Place = (RunId, Stream, u64);
+/// A position in a run's output.
+type Position = (RunId, Stream, u64);
 type Answer = Shared<BoxFuture<'static, Result<Reply>>>;
 
 /// The keeper cannot be told that a follower has left, so all that wait at one place share one call.
 #[derive(Clone, Default)]
-pub struct Waits(Arc<Mutex<BTreeMap<Place, Answer>>>);
+pub struct Waits(Arc<Mutex<BTreeMap<Position, Answer>>>);
 
 impl Waits {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Place, Answer>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Position, Answer>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -65,44 +67,63 @@ fn lengths(progress: &Progress) -> [u64; 2] {
 }
 
 impl Source {
-    /// Finds the run with `Ref::find` or `Ref::target`.
-    pub async fn open(daemon: Arc<Daemon>, find: impl FnOnce(&Engine) -> Result<RunId>) -> Result<Self> {
-        let describe = |engine: &mut Engine| {
-            let id = find(engine)?;
-            let record = engine.record(id)?;
+    pub async fn open(daemon: Arc<Daemon>, target: &Ref) -> Result<Self> {
+        let describe = |runtime: &Runtime| {
+            let id = target.find(runtime)?;
+            let record = runtime.record(id)?;
             let (lossless, tty) = (record.streams.lossless, record.streams.terminal.is_some());
-            Ok(Self { daemon: daemon.clone(), id, name: record.name.clone(), dir: engine.home.logs(id), lossless, tty })
+            Ok(Self {
+                daemon: daemon.clone(),
+                id,
+                name: record.name.clone(),
+                dir: runtime.home.logs(id),
+                lossless,
+                tty,
+            })
         };
-        daemon.with(describe).await
+        daemon.query(describe).await
+    }
+
+    /// The descriptors that reading `streams` of the log keeps open: a segment and its times for each.
+    pub fn lease_readers(&self, streams: usize, follow: bool) -> Result<Lease> {
+        let term = if follow { Term::Long } else { Term::Short };
+        self.daemon.peek(|runtime| runtime.descriptors.lease(2 * streams, term))
     }
 
     pub fn is_live(&self) -> bool {
-        self.daemon.now(|engine| engine.entry(self.id).is_some_and(Entry::is_live))
+        self.daemon.peek(|runtime| runtime.runs.tree.live(self.id).is_some())
     }
 
     pub fn is_held(&self) -> bool {
-        self.daemon.now(|engine| engine.entry(self.id).is_some_and(Entry::is_held))
+        self.daemon.peek(|runtime| runtime.is_held(self.id))
     }
 
-    /// Waits until `test` holds for the run, or nothing about it can change.
-    async fn until(&self, test: impl Fn(&Entry) -> bool) -> Result<()> {
-        self.daemon.until(self.id, |engine| Ok(engine.entry(self.id).is_none_or(&test).then_some(()))).await
+    /// Waits until `test` holds, or nothing about the run can change.
+    async fn until(&self, test: impl Fn(&Runtime) -> bool) -> Result<()> {
+        let over = |runtime: &Runtime| runtime.runs.tree.get(self.id).is_none();
+        self.daemon.until(self.id, |runtime| Ok((over(runtime) || test(runtime)).then_some(()))).await
+    }
+
+    /// Waits until a keeper has the run's streams, if it is to have them, or until there is trouble with it.
+    pub async fn until_settled(&self) -> Result<()> {
+        self.until(|runtime| runtime.link.holdings.is_settled(self.id) || runtime.link.check().is_err()).await
     }
 
     /// What the keeper last said.
     pub fn recorded(&self) -> Result<Progress> {
-        self.daemon.now(|engine| Ok(engine.record(self.id)?.streams.progress))
+        self.daemon.peek(|runtime| Ok(runtime.record(self.id)?.streams.progress))
     }
 
     /// Asks a question that the next keeper can answer as well, if this one dies.
     pub async fn ask(&self, make: impl Fn(u64) -> Request) -> Result<Reply> {
         let mut reply = Ok(Reply::NotHeld);
         for _ in 0..TRIES {
+            self.until_settled().await?;
             if !self.is_held() {
                 return Ok(Reply::NotHeld);
             }
-            reply = self.daemon.ask(self.id, &make, &[], &[]).await;
-            if reply.is_ok() {
+            reply = self.daemon.ask(self.id, &make, &[], Vec::new()).await;
+            if !reply.as_ref().is_err_and(|error| error.code == Code::DaemonUnreachable) {
                 break;
             }
         }
@@ -112,12 +133,14 @@ impl Source {
     /// The lengths of both streams, once all that the run has written so far is in the log.
     pub async fn sync(&self) -> Result<[u64; 2]> {
         if self.is_held() && !self.is_live() {
-            // Only its release logs what a lossless run has left past its cap.
-            self.daemon.now(|engine| engine.release_tree(self.id));
-            tokio::time::timeout(CLOSING, self.until(|entry| !entry.is_held())).await.unwrap_or(Ok(()))?;
+            // What a lossless run has left in its pipes past its cap is only logged when the run is released.
+            self.daemon.change(|runtime| runtime.release(self.id));
+            tokio::time::timeout(CLOSING, self.until(|runtime| !runtime.is_held(self.id))).await.unwrap_or(Ok(()))?;
         }
-        match self.ask(|call| Request::Sync { call, run: self.id }).await? {
-            Reply::Progress(progress) => Ok(lengths(&progress)),
+        match self.ask(|call| Request::Sync { call, run: self.id }).await {
+            Ok(Reply::Progress(progress)) => Ok(lengths(&progress)),
+            // A live run's log is never more than what has come so far. An ended run's must be whole.
+            Err(error) if error.code != Code::KeeperUnreachable || !self.is_live() => Err(error),
             _ => self.logged(),
         }
     }
@@ -133,16 +156,19 @@ impl Source {
     /// Waits until a stream is longer than `offset`, or is complete, and gives the lengths of both.
     pub async fn growth(&self, waits: &Waits, stream: Stream, offset: u64) -> Result<[u64; 2]> {
         loop {
-            self.until(|entry| entry.is_held() || !entry.is_live()).await?;
+            self.until(|runtime| runtime.is_held(self.id) || runtime.runs.tree.live(self.id).is_none()).await?;
             if !self.is_held() {
                 return self.logged();
             }
-            match waits.past(self, stream, offset).await? {
-                Reply::Progress(progress) if lengths(&progress)[stream as usize] > offset => {
+            match waits.past(self, stream, offset).await {
+                Ok(Reply::Progress(progress)) if lengths(&progress)[stream as usize] > offset => {
                     return Ok(lengths(&progress));
                 }
-                Reply::Progress(_) => {}
-                _ => self.until(|entry| !entry.is_held()).await?,
+                Ok(Reply::Progress(_)) => {}
+                // A follower waits anyway, so it outlasts a keeper that is hung.
+                Err(error) if error.code == Code::KeeperUnreachable => self.daemon.until_keeper_works().await?,
+                Err(error) => return Err(error),
+                Ok(_) => self.until(|runtime| !runtime.is_held(self.id)).await?,
             }
         }
     }
@@ -163,7 +189,7 @@ impl Source {
             // On a full disk the keeper's own count must do: taking is what makes room.
             let _ = driver.store(&self.dir);
         }
-        self.daemon.now(|engine| engine.tell(&Request::Taken { run: self.id, stream, offset }, &[]));
+        self.daemon.tell(Request::Taken { run: self.id, stream, offset }, Vec::new());
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Looking at a run's terminal, and joining it.
 
-use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
@@ -14,7 +14,8 @@ use super::source::Source;
 use crate::api::{ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Code, Result, TtySize};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{Query, Ref};
-use crate::daemon::connection::Connection;
+use crate::daemon::server::Connection;
+use crate::daemon::shared::off_thread;
 use crate::protocol::keeper::{Reply, Request};
 use crate::screen;
 
@@ -31,14 +32,13 @@ pub async fn capture(
     target: Ref,
     Query(CaptureQuery { formatted }): Query<CaptureQuery>,
 ) -> Result<Json<Capture>> {
-    let source = Source::open(daemon, |engine| target.find(engine)).await?;
+    let source = Source::open(daemon, &target).await?;
     check_terminal(&source)?;
     if let Reply::Screen { text } = source.ask(|call| Request::Capture { call, run: source.id, formatted }).await? {
         return Ok(Json(Capture { text }));
     }
     let dir = source.dir.clone();
-    let rebuilt = tokio::task::spawn_blocking(move || screen::last_screen(&dir).capture(formatted)).await;
-    rebuilt.map(|text| Json(Capture { text })).map_err(|error| source.unusable(&error.into()))
+    Ok(Json(Capture { text: off_thread(move || screen::last_screen(&dir).capture(formatted)).await? }))
 }
 
 /// Join a run's terminal, with the header `Upgrade: vigil-terminal`.
@@ -63,9 +63,11 @@ pub async fn attach(
         return Err(Code::Invalid.error(format!("attaching needs the header `Upgrade: {ATTACH_PROTOCOL}`")));
     }
     let upgrade = hyper::upgrade::on(&mut request);
-    let source =
-        Source::open(daemon, |engine| if read_only { target.find(engine) } else { target.target(engine) }).await?;
+    target.caller.check_may_wait()?;
+    let source = Source::open(daemon, &target).await?;
     check_terminal(&source)?;
+    source.until_settled().await?;
+    source.daemon.peek(|runtime| runtime.link.check())?;
     if !source.is_live() {
         return Err(source.ended());
     }
@@ -77,5 +79,7 @@ pub async fn attach(
 async fn hand_on(attach: Request, source: Source, upgrade: OnUpgrade) -> Option<()> {
     let parts = upgrade.await.ok()?.downcast::<TokioIo<Connection>>().ok()?;
     // What a client sent before the answer is no longer in the socket, and the rest would begin in mid-frame.
-    parts.read_buf.is_empty().then(|| source.daemon.now(|engine| engine.tell(&attach, &[parts.io.inner().as_fd()])))
+    let socket = parts.read_buf.is_empty().then(|| parts.io.into_inner().into_socket())?.ok()?;
+    source.daemon.tell(attach, vec![Arc::new(socket)]);
+    Some(())
 }

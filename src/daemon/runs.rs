@@ -1,0 +1,90 @@
+//! The table of open runs: their tree, and what the daemon keeps beside each. History stays in the database.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::budget::Lease;
+use crate::backoff::Backoff;
+use crate::lifecycle::RunId;
+use crate::linux::cgroup::group::Group;
+use crate::rules::tree::Tree;
+use crate::rules::{Origin, Record};
+
+/// The pauses before something that failed for a run is tried again.
+const RETRY: Backoff = Backoff::between(Duration::from_millis(10), Duration::from_secs(5));
+
+#[derive(Default)]
+pub struct Runs {
+    pub tree: Tree,
+    resources: HashMap<RunId, Resources>,
+    last_number: u64,
+}
+
+/// What a run has that is not in its record.
+pub struct Resources {
+    /// Whether its cgroup, and its FIFOs, are still to be removed.
+    pub has_cgroup: bool,
+    pub has_fifos: bool,
+    /// Whether the last request about its freezer was to freeze.
+    pub freezing: bool,
+    /// Its share of the descriptors.
+    pub lease: Option<Lease>,
+    pub retry: Backoff,
+    changed: Arc<Notify>,
+}
+
+impl Runs {
+    pub fn after(last_number: u64) -> Self {
+        Self { last_number, ..Self::default() }
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn enter(&mut self, record: Record, lease: Lease) {
+        let (has_cgroup, has_fifos) = (record.cgroup.is_some(), record.origin == Origin::Detached);
+        let (lease, changed) = (Some(lease), Arc::default());
+        self.resources
+            .insert(record.id, Resources { has_cgroup, has_fifos, freezing: false, lease, retry: RETRY, changed });
+        self.tree.enter(record);
+    }
+
+    /// Drops an ended run, and gives its parent.
+    pub fn forget(&mut self, id: RunId) -> Option<RunId> {
+        self.notify(id);
+        self.resources.remove(&id);
+        self.tree.forget(id)
+    }
+
+    pub fn resources(&self, id: RunId) -> Option<&Resources> {
+        self.resources.get(&id)
+    }
+
+    pub fn resources_mut(&mut self, id: RunId) -> Option<&mut Resources> {
+        self.resources.get_mut(&id)
+    }
+
+    /// The run's cgroup, until that is removed.
+    pub fn group(&self, id: RunId) -> Option<Group> {
+        let dir = self.tree.get(id)?.cgroup.as_ref().filter(|_| self.resources[&id].has_cgroup)?;
+        Some(Group::at(&dir.0))
+    }
+
+    /// What wakes those who wait on a run. None once nothing about it can change.
+    pub fn changes_of(&self, id: RunId) -> Option<Arc<Notify>> {
+        self.resources(id).map(|resources| resources.changed.clone())
+    }
+
+    pub fn notify(&self, id: RunId) {
+        self.resources(id).inspect(|resources| resources.changed.notify_waiters());
+    }
+
+    pub fn notify_all(&self) {
+        self.resources.values().for_each(|resources| resources.changed.notify_waiters());
+    }
+}

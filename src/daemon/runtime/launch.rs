@@ -1,0 +1,314 @@
+//! Admitting and recording a run: one that is asked for, one that a restart policy calls for, or one that is tracked.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{Runtime, Upkeep};
+use crate::api::{Code, Launch, Process, Result, Track};
+use crate::crash::crash_point;
+use crate::daemon::auth::{self, Caller};
+use crate::daemon::budget::{Lease, Term};
+use crate::daemon::failed;
+use crate::disk::Disk;
+use crate::lifecycle::{Identity, Life, Observation, RunId};
+use crate::linux::cgroup::{group, root};
+use crate::linux::pidfd::Pidfd;
+use crate::linux::{clock, isolate, process};
+use crate::protocol::keeper::Descriptors;
+use crate::random;
+use crate::rules::access::{Request, Scope};
+use crate::rules::owners::Role;
+use crate::rules::{Declared, Origin, Record, admission, restart, validate};
+
+pub struct LaunchRequest {
+    pub declared: Declared,
+    /// None for an agent of a manifest, whose caller has been authorized and is not to become its parent.
+    pub caller: Option<Caller>,
+    /// The `Idempotency-Key`.
+    pub key: Option<String>,
+    /// What a foreground client sent.
+    pub descriptors: Descriptors,
+}
+
+/// What became of a [`LaunchRequest`].
+pub enum Admitted {
+    /// It is recorded, by this request or an earlier one with its key.
+    Recorded(RunId),
+    /// This run has the name. Its main process is dead, so ask again when the rest has ended.
+    AfterRun(RunId),
+    /// Ask again when the keeper has been replaced.
+    AfterKeeper,
+}
+
+/// The processes that a run depends on.
+type Dependants = [(Role, Option<(Identity, Pidfd)>); 2];
+
+fn find_living(pid: u32, what: &str) -> Result<(Identity, Pidfd)> {
+    if pid == 0 || pid > i32::MAX as u32 {
+        return Err(Code::Invalid.error(format!("{what} has no pid in the daemon's namespace: {pid} is not one")));
+    }
+    let found = Identity::find(pid).and_then(|found| match found {
+        Some((_, pidfd)) if pidfd.has_ended()? => Ok(None),
+        found => Ok(found),
+    });
+    found
+        .map_err(auth::unreadable(&format!("{what}, process {pid}")))?
+        .ok_or_else(|| Code::NotFound.error(format!("{what}, process {pid}, does not exist or has ended")))
+}
+
+impl Runtime {
+    /// Says why `launch` could never start on this host.
+    pub fn check_launch(&self, launch: &Launch) -> Result<()> {
+        validate::launch(launch)?;
+        if launch.isolate_signals && !isolate::supported().map_err(failed("ask for Landlock"))? {
+            return Err(Code::Unsupported
+                .error("isolating signals needs Landlock's signal scope: Linux 6.12 or later, with Landlock enabled"));
+        }
+        self.cgroups.check(&admission::limits(launch, Some(&self.config.defaults)))
+    }
+
+    pub fn launch(&mut self, request: &mut LaunchRequest) -> Result<Admitted> {
+        if let Some(id) = request.key.as_deref().map(|key| self.commits.store.run_with_key(key)).transpose()?.flatten()
+        {
+            return Ok(Admitted::Recorded(id));
+        }
+        let (launch, caller) = (&mut request.declared.launch, request.caller.as_ref());
+        self.check_launch(launch)?;
+        let enclosing = caller.map(|caller| caller.run(self)).transpose()?.flatten();
+        let parent = match (&launch.parent, caller) {
+            (Some(parent), Some(caller)) => Some(self.resolve(parent, caller)?),
+            _ => enclosing.filter(|_| !launch.no_parent),
+        };
+        let (scope, holder) = (Scope::of(&self.runs.tree, enclosing), self.holder_of(launch.name.as_deref())?);
+        auth::allow(self, &scope, parent, |parent| Request::LaunchBelow(parent))?;
+        holder.map(|holder| auth::allow(self, &scope, Some(holder), |holder| Request::TakeName(holder))).transpose()?;
+        if parent.is_none() && launch.in_place {
+            return Err(Code::Invalid.error("`vigil exec` only works inside a run; use `vigil run` here"));
+        }
+        if let Some(holder) = self.in_the_way(holder)? {
+            return Ok(Admitted::AfterRun(holder));
+        }
+        // `vigil exec` launches by itself.
+        if !launch.in_place && !self.link.is_usable()? {
+            return Ok(Admitted::AfterKeeper);
+        }
+        launch.open_files = launch.open_files.or_else(|| caller?.open_files());
+        let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place).map(Caller::open);
+        let owner = launch.owner.map(|pid| find_living(pid, "the owner"));
+        let dependants = [(Role::Owner, owner.transpose()?), (Role::Client, client.transpose()?)];
+        let id = self.admit(&request.declared, parent, dependants, 0, request.key.as_deref())?;
+        self.spawn(id, &request.declared.launch, std::mem::take(&mut request.descriptors));
+        Ok(Admitted::Recorded(id))
+    }
+
+    fn holder_of(&self, name: Option<&str>) -> Result<Option<RunId>> {
+        Ok(name.map(|name| self.latest_run(name)).transpose()?.flatten())
+    }
+
+    /// `holder` if it will soon give up its name. One that is really alive makes the name busy.
+    fn in_the_way(&mut self, holder: Option<RunId>) -> Result<Option<RunId>> {
+        let Some(id) = holder else {
+            return Ok(None);
+        };
+        self.commit()?;
+        Ok(self.runs.tree.get(id).map_or(Ok(false), admission::must_wait_for)?.then_some(id))
+    }
+
+    /// The launch that makes the next run of `id`'s agent.
+    pub fn next_launch(&self, id: RunId) -> Result<Declared> {
+        let last = self.record(id)?;
+        let lives = |owner: Identity| owner.open()?.map_or(Ok(false), |pidfd| pidfd.has_ended().map(|ended| !ended));
+        let owner_lives = last.owner.filter(|_| last.boot == self.boot).map_or(Ok(false), lives);
+        let (stored, owner_lives) =
+            (self.commits.store.declared(&last.name)?, owner_lives.map_err(auth::unreadable("the owner"))?);
+        restart::next_launch(&self.runs.tree, &last, stored, owner_lives)
+    }
+
+    /// Launches the replacement of `id`, unless that was cancelled meanwhile. An error means that it is to be tried again.
+    pub(super) fn replace(&mut self, id: RunId) -> Result<()> {
+        let Some((last, streak)) =
+            self.runs.tree.get(id).and_then(|last| Some((last, last.life.replacement()?.streak)))
+        else {
+            return Ok(());
+        };
+        // Each new keeper has every due replacement tried again.
+        if self.closing || self.link.welcome().is_none() {
+            return Ok(());
+        }
+        if restart::must_wait(&self.runs.tree, last, &self.config.capacity) {
+            self.actions.block_replacement(id);
+            return Ok(());
+        }
+        self.commits.error().cloned().map_or_else(|| self.link.check(), Err)?;
+        match self.launch_replacement(id, streak) {
+            Err(error) if restart::is_hopeless(&error) => {
+                tracing::warn!(%error, "its restart is cancelled");
+                self.retire(id);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn launch_replacement(&mut self, id: RunId, streak: u32) -> Result<()> {
+        let last = self.record(id)?;
+        if self.latest_run(&last.name)? != Some(id) {
+            return Err(Code::NotRunning.error("its agent has a newer run"));
+        }
+        let (parent, had_owner, declared) = (last.parent, last.owner.is_some(), self.next_launch(id)?);
+        self.check_launch(&declared.launch)?;
+        let owner = declared.launch.owner.map(|pid| find_living(pid, "the owner")).transpose()?;
+        if had_owner && owner.is_none() {
+            return Err(Code::NotFound.error("its owner has died"));
+        }
+        let new = self.admit(&declared, parent, [(Role::Owner, owner), (Role::Client, None)], streak, None)?;
+        self.metrics.restarts.inc();
+        self.spawn(new, &declared.launch, Descriptors::new());
+        Ok(())
+    }
+
+    /// Commits the intent to launch.
+    fn admit(
+        &mut self,
+        declared: &Declared,
+        parent: Option<RunId>,
+        dependants: Dependants,
+        streak: u32,
+        key: Option<&str>,
+    ) -> Result<RunId> {
+        let launch = &declared.launch;
+        let blank = self.blank_record(launch, launch.command[0].as_ref(), streak)?;
+        let parent = parent.map(|parent| self.record(parent)).transpose()?;
+        parent.iter().try_for_each(|parent| admission::check_parent(&self.runs.tree, parent))?;
+        let mut record =
+            admission::record(blank, launch, parent.as_deref(), &self.config.defaults, &self.cgroups.agents);
+        record.cwd.get_or_insert_with(|| std::env::home_dir().unwrap_or("/".into()).into());
+        [record.owner, record.client] = dependants.each_ref().map(|(_, process)| process.as_ref().map(|(who, _)| *who));
+        let lease = self.make_room(&record.labels, admission::descriptors(&record, launch.interactive))?;
+        let later = (record.origin != Origin::InPlace).then(|| restart::for_later(declared, &record.name));
+        let id = self.insert(record, later.as_ref(), key, lease)?;
+        crash_point!("daemon.launch.recorded");
+        for (role, (_, pidfd)) in dependants.into_iter().filter_map(|(role, process)| Some((role, process?))) {
+            let watched = self.watch.process(id, role, pidfd);
+            self.or_retry(id, "watch a process", watched);
+        }
+        Ok(id)
+    }
+
+    /// Refuses a run that vigil could not stop, hand over and record the end of.
+    fn make_room(&mut self, labels: &BTreeMap<String, String>, descriptors: usize) -> Result<Lease> {
+        if self.closing {
+            return Err(Code::NotRunning.error("vigil is shutting down, and launches nothing more"));
+        }
+        admission::check_caps(&self.runs.tree, labels, &self.config.capacity)?;
+        self.check_disk(0)?;
+        self.descriptors.lease(descriptors, Term::Long)
+    }
+
+    /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.
+    pub(super) fn check_disk(&mut self, bytes: u64) -> Result<()> {
+        let disk = Disk::of(self.home.dir()).map_err(failed("measure the home's disk"))?;
+        let (needed, floor) = (disk.floor() + bytes, disk.floor());
+        // The file does not shrink when rows are deleted, but their room is used again.
+        if disk.free >= needed || disk.free + self.commits.store.free_bytes()?.min(floor / 2) >= needed {
+            return Ok(());
+        }
+        self.chores.add(Upkeep::Erase);
+        Err(Code::StorageFull.error(format!(
+            "the disk of {} is full but for the {floor} bytes that are kept for records; free some space, as with `vigil prune`",
+            self.home.dir().display()
+        )))
+    }
+
+    /// A record with a new id, under the launch's name or one made from the program's.
+    fn blank_record(&mut self, launch: &Launch, program: &Path, streak: u32) -> Result<Record> {
+        let policy = admission::policy(launch, &self.config.defaults, streak, random::bits() as u8);
+        loop {
+            let id = RunId(random::bits());
+            let name = launch.name.clone().unwrap_or_else(|| admission::name_for(program, id));
+            if launch.name.is_some() || self.latest_run(&name)?.is_none() {
+                let record = Record::new(id, name, Origin::Tracked, Life::new(policy, clock::now()), self.boot.clone());
+                return Ok(Record { number: self.runs.next_number(), ..record });
+            }
+        }
+    }
+
+    /// Commits a new run as its agent's latest. That takes the place of any restart that was pending.
+    fn insert(
+        &mut self,
+        mut record: Record,
+        declared: Option<&Declared>,
+        key: Option<&str>,
+        lease: Lease,
+    ) -> Result<RunId> {
+        let previous = self.latest_run(&record.name)?.map(|id| self.find_record(id)).transpose()?.flatten();
+        record.attempt = previous.as_ref().map_or(1, |previous| previous.attempt + 1);
+        let replaced = previous
+            .filter(|previous| previous.life.replacement().is_some())
+            .map(|previous| Record { life: previous.life.replaced(), ..previous.into_owned() });
+        self.transact(|transaction| {
+            replaced.iter().try_for_each(|replaced| transaction.store.update_run(replaced))?;
+            transaction.store.insert_run(&record, key)?;
+            transaction.store.declare(&record.name, declared)?;
+            transaction.event(format!("run.{}", record.life.state()), Some(record.view()), None)
+        })?;
+        if let Some(replaced) = replaced {
+            let id = replaced.id;
+            self.runs.tree.edit(id, |record| *record = replaced);
+            self.runs.notify(id);
+            self.release_soon(id);
+        }
+        let (id, parent) = (record.id, record.parent);
+        self.runs.enter(record, lease);
+        parent.inspect(|parent| self.runs.tree.recount(*parent, clock::now()));
+        self.follow_steps();
+        Ok(id)
+    }
+
+    /// Records a process that vigil did not launch. Gives its run, and whether that is new.
+    pub fn track(&mut self, track: &Track) -> Result<(RunId, bool)> {
+        validate::identity(track.name.as_deref(), &track.labels)?;
+        let (main, pidfd) = find_living(track.pid, "the process to track")?;
+        self.check_ordinary(main.pid)?;
+        let is_same = |record: &&Record| {
+            record.origin == Origin::Tracked
+                && record.main == Some(main)
+                && track.name.as_ref().is_none_or(|name| *name == record.name)
+        };
+        if let Some(record) = self.runs.tree.live_records().find(is_same) {
+            return Ok((record.id, false));
+        }
+        if let Some(holder) = self.in_the_way(self.holder_of(track.name.as_deref())?)? {
+            return Err(Code::AgentBusy
+                .error(format!("what is left of run {holder} is being ended; wait for it, then track again")));
+        }
+        let command = process::describe(main.pid).map(|process| Process::from(process).command).unwrap_or_default();
+        let program = command.first().map_or(Path::new(""), AsRef::as_ref);
+        let blank = self.blank_record(&Launch { name: track.name.clone(), ..Launch::default() }, program, 0)?;
+        let mut record = Record { command, labels: track.labels.clone(), main: Some(main), ..blank };
+        // It was never `starting`, so its first event says `running`.
+        record.life.step(Observation::Executed, clock::now());
+        let lease = self.make_room(&record.labels, admission::descriptors(&record, false))?;
+        let id = self.insert(record, None, None, lease)?;
+        let watched = self.watch.process(id, Role::Main, pidfd);
+        self.or_retry(id, "watch its process", watched);
+        self.check_main(id);
+        self.commit().map(|()| (id, true))
+    }
+
+    /// Refuses a process whose end would take the host or vigil with it.
+    pub(super) fn check_ordinary(&self, pid: u32) -> Result<()> {
+        let unreadable = auth::unreadable("the process");
+        let stubs = group::pids_below(&self.cgroups.root.join(root::STUB)).map_err(&unreadable)?;
+        if [Some(std::process::id()), self.link.welcome().map(|keeper| keeper.pid)].contains(&Some(pid))
+            || stubs.contains(&pid)
+        {
+            return Err(Code::Invalid.error(format!("process {pid} is vigil's own, and cannot be tracked")));
+        }
+        if pid == 1 || process::is_kernel_thread(pid).map_err(unreadable)? {
+            return Err(Code::Forbidden
+                .error(format!("process {pid} is init or the kernel's, which vigil neither tracks nor signals")));
+        }
+        Ok(())
+    }
+}

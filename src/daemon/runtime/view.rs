@@ -1,0 +1,118 @@
+//! Reading: what clients are told of runs and of the daemon.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Runtime;
+use crate::api::{Code, Error, Result, Run, SELF_REF, Status, Usage};
+use crate::daemon::auth::Caller;
+use crate::lifecycle::{RunId, State};
+use crate::rules::Record;
+
+/// An open run as it was at one moment.
+pub struct Snapshot {
+    pub record: Arc<Record>,
+    unrecorded: bool,
+    /// It has ended, and nobody may hear how before that is committed.
+    end_unrecorded: bool,
+}
+
+impl Snapshot {
+    pub fn shows_as_live(&self) -> bool {
+        self.record.is_live() || self.end_unrecorded
+    }
+}
+
+fn not_found(reference: &str) -> Error {
+    let shown: String = reference.chars().take(200).collect();
+    Code::NotFound.error(format!("there is no agent or run {shown:?}; see `vigil ps --all`"))
+}
+
+impl Runtime {
+    /// The run that an agent's name, a run's id or `@self` means.
+    pub fn resolve(&self, reference: &str, caller: &Caller) -> Result<RunId> {
+        if reference == SELF_REF {
+            return caller
+                .run(self)?
+                .ok_or_else(|| Code::NotFound.error("the caller is not inside a run of this home"));
+        }
+        match reference.parse() {
+            Ok(id) => self.record(id).map(|_| id),
+            Err(_) => self.latest_run(reference)?.ok_or_else(|| not_found(reference)),
+        }
+    }
+
+    pub fn latest_run(&self, name: &str) -> Result<Option<RunId>> {
+        self.commits.store.latest_run(name)
+    }
+
+    pub fn find_record(&self, id: RunId) -> Result<Option<Cow<'_, Record>>> {
+        match self.runs.tree.get(id) {
+            Some(record) => Ok(Some(Cow::Borrowed(record))),
+            None => Ok(self.commits.store.run(id)?.map(Cow::Owned)),
+        }
+    }
+
+    pub fn record(&self, id: RunId) -> Result<Cow<'_, Record>> {
+        self.find_record(id)?.ok_or_else(|| not_found(&id.to_string()))
+    }
+
+    /// Whether all that is known of the run is committed.
+    pub fn is_recorded(&self, id: RunId) -> bool {
+        !self.commits.unrecorded().contains(&id)
+    }
+
+    /// Whether the keeper may still add to the run's log.
+    pub fn is_held(&self, id: RunId) -> bool {
+        self.link.holdings.custody(id).is_some()
+    }
+
+    /// What the run's own processes, and its whole tree, have used so far. None without a cgroup.
+    pub(super) fn usage(&self, id: RunId) -> Option<(Usage, Usage)> {
+        let (node, group) = self.runs.tree.node(id).zip(self.runs.group(id))?;
+        // A daemon that started after the run may not know of subagents that have ended.
+        Some(self.cgroups.usage(&group, node.had_subagent || node.record.life.started.wall < self.started_at))
+    }
+
+    pub fn snapshot(&self, record: &Arc<Record>) -> Snapshot {
+        let (unrecorded, end_unrecorded) = (!self.is_recorded(record.id), self.commits.holds_end_of(record.id));
+        Snapshot { record: record.clone(), unrecorded, end_unrecorded }
+    }
+
+    pub fn view_of(&self, snapshot: &Snapshot) -> Run {
+        let mut run = Run { unrecorded: snapshot.unrecorded, ..snapshot.record.view() };
+        if snapshot.end_unrecorded {
+            (run.state, run.cause, run.ended_at, run.next_restart_at) = (State::Stopping, None, None, None);
+        } else if let Some(usage) = run.state.is_live().then(|| self.usage(run.id)).flatten() {
+            (run.usage, run.tree_usage) = usage;
+        }
+        run
+    }
+
+    pub fn view(&self, id: RunId) -> Result<Run> {
+        let run = match self.runs.tree.node(id) {
+            Some(node) => self.view_of(&self.snapshot(&node.record)),
+            None => self.record(id)?.view(),
+        };
+        Ok(Run { archived: !run.state.is_live() && self.commits.store.is_archived(&run.name)?, ..run })
+    }
+
+    pub fn status(&self) -> Status {
+        let keeper = self.link.welcome();
+        Status {
+            daemon_pid: std::process::id(),
+            keeper_pid: keeper.map(|keeper| keeper.pid),
+            version: crate::VERSION.into(),
+            keeper_version: keeper.map(|keeper| keeper.version.clone()),
+            cgroup_root: self.cgroups.root.clone().into(),
+            home: self.home.dir().to_owned().into(),
+            durability: self.config.durability.to_string(),
+            started_at: self.started_at,
+            epoch: self.commits.feed.epoch().into(),
+            seq: self.commits.feed.head(),
+            live_runs: self.runs.tree.live_records().count() as u64,
+            storage_error: self.commits.error().map(|error| error.message.clone()),
+            keeper_error: self.link.check().err().map(|error| error.message),
+        }
+    }
+}

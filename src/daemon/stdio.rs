@@ -1,0 +1,92 @@
+//! Making the standard streams of a detached run.
+//!
+//! The daemon makes them, so that it has its duplicates before there is a process that could miss them.
+
+use std::fs;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::pipe::PipeFlags;
+
+use crate::api::{Descriptor, Stream, TtySize};
+use crate::home::Home;
+use crate::lifecycle::RunId;
+use crate::linux::pty;
+use crate::protocol::keeper::Descriptors;
+
+const OUTPUTS: [(Stream, Descriptor, Descriptor); 2] = [
+    (Stream::Stdout, Descriptor::Stdout, Descriptor::StdoutSource),
+    (Stream::Stderr, Descriptor::Stderr, Descriptor::StderrSource),
+];
+
+fn fifo(home: &Home, run: RunId, stream: Stream) -> PathBuf {
+    home.fifos().join(format!("{run}.{stream}"))
+}
+
+fn open(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+/// Pipes: a FIFO for each output, and a stdin that is empty unless the run is `interactive`.
+pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descriptors> {
+    let mut made = Descriptors::new();
+    if interactive {
+        let (stdin, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        made.extend([(Descriptor::Stdin, stdin), (Descriptor::Input, input)]);
+    } else {
+        made.insert(Descriptor::Stdin, open("/dev/null", OFlags::RDONLY)?);
+    }
+    fs::create_dir_all(home.fifos())?;
+    for (stream, theirs, ours) in OUTPUTS {
+        let path = fifo(home, run, stream);
+        rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
+        // As a reader too, the command never gets SIGPIPE, even with both of vigil's processes dead.
+        made.insert(theirs, open(&path, OFlags::RDWR)?);
+        made.insert(ours, open(&path, OFlags::RDONLY | OFlags::NONBLOCK)?);
+    }
+    Ok(made)
+}
+
+pub fn terminal(size: TtySize) -> io::Result<Descriptors> {
+    let (master, slave) = pty::open(size.into())?;
+    let mut made = Descriptors::from([(Descriptor::StdoutSource, master)]);
+    for theirs in [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr] {
+        made.insert(theirs, slave.try_clone()?);
+    }
+    made.insert(Descriptor::Controlling, slave);
+    Ok(made)
+}
+
+/// Whether this end is vigil's to keep. The others are the command's own, and must close with it.
+pub fn is_ours(end: Descriptor) -> bool {
+    !matches!(end, Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr | Descriptor::Controlling)
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Opens a run's FIFOs again, with whatever it wrote meanwhile still in them.
+pub fn reopen(home: &Home, run: RunId) -> io::Result<Descriptors> {
+    let mut reopened = Descriptors::new();
+    for (stream, _, ours) in OUTPUTS {
+        let fd = unless_missing(open(fifo(home, run, stream), OFlags::RDONLY | OFlags::NONBLOCK))?;
+        reopened.extend(fd.map(|fd| (ours, fd)));
+    }
+    Ok(reopened)
+}
+
+pub fn remove_fifos(home: &Home, run: RunId) -> io::Result<()> {
+    OUTPUTS.into_iter().try_for_each(|(stream, ..)| unless_missing(fs::remove_file(fifo(home, run, stream))).map(drop))
+}
+
+/// The runs that have a FIFO.
+pub fn runs_with_fifos(home: &Home) -> io::Result<Vec<RunId>> {
+    let files: Vec<_> = unless_missing(fs::read_dir(home.fifos()))?.into_iter().flatten().collect::<io::Result<_>>()?;
+    Ok(files.iter().filter_map(|file| file.path().file_stem()?.to_str()?.parse().ok()).collect())
+}

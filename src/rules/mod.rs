@@ -1,0 +1,16 @@
+//! Every decision that spans more than one run's life. Nothing here does I/O or reads a clock.
+
+pub mod access;
+pub mod admission;
+pub mod environment;
+pub mod items;
+pub mod manifest;
+pub mod owners;
+mod record;
+pub mod restart;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+pub mod validate;
+
+pub use record::{Declared, Origin, Record};
