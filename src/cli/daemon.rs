@@ -93,7 +93,7 @@ fn daemon_hangs(client: &Client) -> Error {
 /// Only the keeper can end itself, and reap the agents.
 fn require_keeper(client: &Client) -> Result<()> {
     let hung = client.home().filter(|home| hung::keeper_hangs(home));
-    hung.map_or(Ok(()), |home| Err(Code::DaemonUnreachable.error(hung::keeper_advice(home))))
+    hung.map_or(Ok(()), |home| Err(Code::KeeperUnreachable.error(hung::keeper_advice(home))))
 }
 
 /// Returns only once a process that a stop needs has hung. The stop itself lasts as long as the agents' graces.

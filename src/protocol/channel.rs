@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fmt, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -150,22 +150,6 @@ impl Channel {
             }
             self.wait(if self.has_unsent() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }, deadline)?;
         }
-    }
-
-    /// As [`Self::receive_by`], and fails after a minute.
-    pub fn receive_blocking<T: DeserializeOwned>(&mut self) -> io::Result<Frame<T>> {
-        self.receive_by(Instant::now() + Duration::from_secs(60))?.ok_or(io::ErrorKind::TimedOut.into())
-    }
-
-    /// Sleeps until the queue is sent, and fails after a minute.
-    pub fn flush_blocking(&mut self) -> io::Result<()> {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        self.flush()?;
-        while self.has_unsent() && Instant::now() < deadline {
-            self.wait(PollFlags::OUT, deadline)?;
-            self.flush()?;
-        }
-        if self.has_unsent() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
 
     fn wait(&self, flags: PollFlags, deadline: Instant) -> io::Result<()> {

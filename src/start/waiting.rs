@@ -2,16 +2,12 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-
 use crate::backoff::Backoff;
+use crate::linux::socket;
 
 /// How long a keeper may stay silent before it counts as hung.
 pub const SILENCE: Duration = Duration::from_secs(2);
@@ -41,17 +37,9 @@ pub fn lock(file: File) -> io::Result<File> {
 
 /// Connects to a unix socket. If its backlog stays full for [`SILENCE`], that is `WouldBlock`.
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-    // The time-out for sending bounds `connect` too.
-    set_socket_timeout(&socket, Timeout::Send, Some(SILENCE))?;
-    let connect = |address: SocketAddrUnix| rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address));
-    match SocketAddrUnix::new(path) {
-        Ok(address) => connect(address)?,
-        // The path is too long for an address.
-        Err(_) => {
-            let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            connect(SocketAddrUnix::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)?;
-        }
-    }
-    Ok(socket.into())
+    let is_full =
+        |result: &io::Result<_>| result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+    let connected = tries(SILENCE).map(|()| socket::connect_at_once(path)).find(|result| !is_full(result));
+    let socket: UnixStream = connected.ok_or(io::ErrorKind::WouldBlock)??;
+    socket.set_nonblocking(false).map(|()| socket)
 }
