@@ -9,6 +9,9 @@ use crate::api::limits::{OPEN_DATA_BYTES, OPEN_ITEMS};
 use crate::api::{Code, Data, Error, Item, ItemKind, ItemState, OpenItem, Result};
 use crate::lifecycle::{Mono, RunId, State};
 
+/// What an event usually takes in the database, without an item's data.
+pub const EVENT_BYTES: usize = 2048;
+
 /// What the rules need to know of an open item.
 #[derive(Clone, Debug)]
 struct Open {
@@ -75,6 +78,11 @@ impl Totals {
 impl OpenItems {
     pub fn count(&self) -> usize {
         self.items.len()
+    }
+
+    /// About how much the events of their closing will take, each of which repeats its item's data.
+    pub fn bytes_to_close(&self) -> usize {
+        self.count() * EVENT_BYTES + self.totals.bytes
     }
 
     /// Whether the run awaits an approval or background work, so that its silence is not idleness.

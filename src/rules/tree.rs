@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Record;
-use super::items::{Closed, OpenItems};
+use super::items::{Closed, EVENT_BYTES, OpenItems};
 use crate::lifecycle::{Action, Effect, Moment, Mono, News, Observation, Order, RunId};
 
 /// What the daemon must do about a change. All that one observation leads to is committed together.
@@ -55,6 +55,8 @@ pub struct Tree {
     nodes: HashMap<RunId, Node>,
     settling: BTreeSet<RunId>,
     isolated: usize,
+    /// The sum of [`OpenItems::bytes_to_close`].
+    item_bytes: usize,
     steps: Vec<Step>,
 }
 
@@ -116,6 +118,11 @@ impl Tree {
         self.isolated > 0
     }
 
+    /// About how much the database would grow if every run and item ended now.
+    pub fn bytes_to_end(&self) -> usize {
+        self.nodes.len() * EVENT_BYTES * 2 + self.item_bytes
+    }
+
     /// What has to be done since this was last asked.
     pub fn take_steps(&mut self) -> Vec<Step> {
         std::mem::take(&mut self.steps)
@@ -147,7 +154,9 @@ impl Tree {
     /// Changes a run's open items, which may halt or release its idle clock.
     pub fn change_items(&mut self, id: RunId, now: Moment, change: impl FnOnce(&mut OpenItems)) {
         if let Some(node) = self.nodes.get_mut(&id) {
+            self.item_bytes -= node.items.bytes_to_close();
             change(&mut node.items);
+            self.item_bytes += node.items.bytes_to_close();
             self.recount_one(id, now);
         }
     }
@@ -202,7 +211,9 @@ impl Tree {
         let closed = choose(&node.items);
         let any = !closed.is_empty();
         if any {
+            self.item_bytes -= node.items.bytes_to_close();
             node.items.remove(&closed);
+            self.item_bytes += node.items.bytes_to_close();
             self.steps.push(Step::Close(id, closed));
         }
         any

@@ -208,14 +208,16 @@ impl Runtime {
     /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.
     pub(super) fn check_disk(&mut self, bytes: u64) -> Result<()> {
         let disk = Disk::of(self.home.dir()).map_err(failed("measure the home's disk"))?;
-        let (needed, floor) = (disk.floor() + bytes, disk.floor());
+        let floor = disk.floor();
+        let kept = floor + self.runs.tree.bytes_to_end() as u64;
+        let needed = kept + bytes;
         // The file does not shrink when rows are deleted, but their room is used again.
-        if disk.free >= needed || disk.free + self.commits.store.free_bytes()?.min(floor / 2) >= needed {
+        if disk.free >= needed || disk.free >= floor / 2 && disk.free + self.commits.store.free_bytes()? >= needed {
             return Ok(());
         }
         self.chores.add(Upkeep::Erase);
         Err(Code::StorageFull.error(format!(
-            "the disk of {} is full but for the {floor} bytes that are kept for records; free some space, as with `vigil prune`",
+            "the disk of {} is full but for the {kept} bytes that are kept for records; free some space, as with `vigil prune`",
             self.home.dir().display()
         )))
     }
