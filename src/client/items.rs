@@ -1,7 +1,7 @@
 //! Requests about items and approvals.
 
 use super::{Client, Request, Retry, item_path, run_path};
-use crate::api::{Answer, Code, EndItem, Item, ItemFilter, ItemState, OpenItem, Result};
+use crate::api::{Answer, Code, EndItem, Item, ItemFilter, ItemState, OpenItem, Page, Result};
 
 impl Client {
     /// Opens an item in a run. Only one that has a `key` is sent again when the connection breaks.
@@ -27,7 +27,12 @@ impl Client {
 
     /// The items that `filter` selects.
     pub async fn items(&self, filter: &ItemFilter) -> Result<Vec<Item>> {
-        self.call(Request::get("/v1/items").query(filter)?).await
+        self.items_page(filter, &Page::default()).await
+    }
+
+    /// One page of those items.
+    pub async fn items_page(&self, filter: &ItemFilter, page: &Page) -> Result<Vec<Item>> {
+        self.call(Request::get("/v1/items").query(filter)?.query(page)?).await
     }
 
     /// Waits until an item is closed: for an approval, until it is answered or expires.

@@ -84,7 +84,7 @@ impl<'fd> Request<'fd> {
     pub fn query(mut self, query: &impl Serialize) -> Result<Self> {
         let query = serde_urlencoded::to_string(query).map_err(unwritable)?;
         if !query.is_empty() {
-            self.target = format!("{}?{query}", self.target);
+            self.target = format!("{}{}{query}", self.target, if self.target.contains('?') { '&' } else { '?' });
         }
         Ok(self)
     }

@@ -3,7 +3,7 @@
 use super::exchange::decode;
 use super::{Client, Request, Retry, fresh_key, run_path};
 use crate::api::{
-    Code, Cursor, Kill, Launch, Prune, Pruned, Result, Run, RunFilter, RunId, Stop, Track, Until, Wait, header,
+    Code, Cursor, Kill, Launch, Page, Prune, Pruned, Result, Run, RunFilter, RunId, Stop, Track, Until, Wait, header,
 };
 
 impl Client {
@@ -40,10 +40,15 @@ impl Client {
 
     /// As [`Self::runs`], with the cursor from which [`Self::follow`] gives every later change.
     pub async fn snapshot(&self, filter: &RunFilter) -> Result<(Vec<Run>, Cursor)> {
+        self.runs_page(filter, &Page::default()).await
+    }
+
+    /// As [`Self::snapshot`], for one page of the list.
+    pub async fn runs_page(&self, filter: &RunFilter, page: &Page) -> Result<(Vec<Run>, Cursor)> {
         let flags = [("live", filter.live), ("all", filter.all)].into_iter().filter(|(_, set)| *set);
         let labels = filter.label.iter().map(|label| ("label", label.as_str()));
         let query: Vec<_> = flags.map(|(name, _)| (name, "true")).chain(labels).collect();
-        let answer = self.fetch(&Request::get("/v1/runs").query(&query)?).await?;
+        let answer = self.fetch(&Request::get("/v1/runs").query(&query)?.query(page)?).await?;
         let runs = decode(answer.headers(), answer.body())?;
         let text = |name| answer.headers().get(name)?.to_str().ok();
         let seq = text(header::SEQ).and_then(|seq| seq.parse().ok());

@@ -783,7 +783,7 @@ export interface components {
          * @description The stable part of a failure.
          * @enum {string}
          */
-        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "internal";
+        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "internal";
         /** @description Any JSON of the caller's. vigil keeps it unread, so no number loses a digit. */
         Data: unknown;
         /**
@@ -1317,6 +1317,8 @@ export interface components {
             epoch: string;
             /** @description The directory that holds the database and logs. */
             home: components["schemas"]["Text"];
+            /** @description Why the keeper cannot be used, while it is hung or cannot be started. */
+            keeper_error?: string | null;
             /**
              * Format: u-int32
              * @description The keeper's process; null while it is being replaced.
@@ -1676,6 +1678,10 @@ export interface operations {
                 session?: string;
                 /** @description Only open ones. */
                 open?: boolean;
+                /** @description The most entries to give. An answer with fewer is the last. */
+                limit?: number;
+                /** @description The id of the last entry of the page before. */
+                after?: string;
             };
             header?: never;
             path?: never;
@@ -1996,6 +2002,10 @@ export interface operations {
                 all?: boolean;
                 /** @description Only runs with this `KEY=VALUE`, or with this `KEY`. It may be repeated. */
                 label?: string[];
+                /** @description The most entries to give. An answer with fewer is the last. */
+                limit?: number;
+                /** @description The id of the last entry of the page before. */
+                after?: string;
             };
             header?: never;
             path?: never;
