@@ -28,6 +28,7 @@ pub fn markdown(results: &Results) -> String {
         ("Correctness".into(), table(&[&["Supervisor"], &TRIALS[..]].concat(), correctness(results))),
         (format!("At rest, with {usual} live jobs"), table(&["Supervisor", "PSS", &wake_ups], footprints(results))),
         ("Other work".into(), table(&[&["Work", "Done by"], &SPREAD[..]].concat(), other_work(results))),
+        ("An exit beside long work".into(), table(&[&["The daemon is"], &SPREAD[..]].concat(), neighbours(results))),
         (
             "Growth".into(),
             table(&["Live runs", &exit, "Restart", &restart, "PSS"], growth(results))
@@ -103,6 +104,12 @@ fn other_work(Results { timings, sizes, .. }: &Results) -> Rows {
         table.extend(variants.into_iter().map(|(name, timing)| spread(&std::mem::take(&mut work), name, timing)));
     }
     table
+}
+
+fn neighbours(results: &Results) -> Rows {
+    let rows =
+        results.timings.iter().filter_map(|(key, timing)| Some(spread("", key.strip_prefix("neighbours/")?, timing)));
+    rows.map(|cells| cells[1..].to_vec()).collect()
 }
 
 fn growth(Results { timings, figures, sizes, .. }: &Results) -> Rows {

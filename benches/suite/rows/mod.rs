@@ -4,6 +4,7 @@ mod correctness;
 mod exit;
 mod footprint;
 mod launch;
+mod neighbours;
 mod output;
 mod scale;
 mod upgrade;
@@ -38,6 +39,8 @@ pub enum Row {
     Scale,
     /// Memory over many launches, then exit and restart on that history
     History,
+    /// An exit while the daemon lists, closes or prunes much for somebody else
+    Neighbours,
     /// What each supervisor gets right
     Correctness,
 }
@@ -55,6 +58,7 @@ impl Row {
             Self::Footprint => footprint::measure(rig, results),
             Self::Scale => scale::fresh(rig, results),
             Self::History => scale::with_history(rig, results),
+            Self::Neighbours => neighbours::measure(rig, results),
             Self::Correctness => correctness::measure(rig, results),
         }
     }

@@ -81,6 +81,11 @@ impl Connection {
         Ok(self.send("POST /v1/runs", &launch.to_string())?.expect(201))
     }
 
+    pub fn open_item(&mut self, run: &Value, item: &Value) -> Result<()> {
+        self.send(&format!("POST /v1/runs/{}/items", id(run)?), &item.to_string())?.expect(201);
+        Ok(())
+    }
+
     /// Returns the run, once it has ended.
     pub fn wait(&mut self, run: &Value) -> Result<Value> {
         Ok(self.send(&format!("GET /v1/runs/{}/wait", id(run)?), "")?.expect(200))
