@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::{Resource, getrlimit};
 
 use crate::common::*;
 use crate::world::{Fate, Role, World};
@@ -77,7 +78,7 @@ impl<'a> Script<'a> {
         let mut body =
             json!({"name": self.name, "command": self.command(), "cwd": self.world.vigil.dir(), "grace": GRACE});
         // Otherwise it could inherit the limit of a process whose descriptors were being squeezed.
-        body["open_files"] = json!({"soft": 1024, "hard": 1024});
+        body["open_files"] = json!({"soft": 1024, "hard": getrlimit(Resource::Nofile).maximum});
         body.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
         self.world.vigil.request("POST", "/v1/runs").header("Idempotency-Key", &self.name).json(&body)
     }

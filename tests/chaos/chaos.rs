@@ -5,6 +5,8 @@
 //! that is dropped and counted while the disk is full. The home is a tmpfs, which takes about 60 kB for each run.
 //!
 //! `VIGIL_CHAOS_KILLS` sets the length of a run. `VIGIL_CHAOS_SEED` sets every choice in it, though not the scheduler's.
+//! Each kill follows a random pause of up to `VIGIL_CHAOS_RESPITE` milliseconds, 40 by default, or longer on a slow
+//! machine. A lower one makes more kills a second, with fewer agents' lives between them.
 //!
 //! ```sh
 //! cargo test --test chaos chaos::    # five short runs
@@ -74,6 +76,7 @@ fn wreak(
     let (mut start, mut upgrades) = (None::<Job>, Vec::<Job>::new());
     // A short run needs spells often to have some of each kind. In a long one they would take most of the time.
     let kills_between_spells = (kills / 30).clamp(2, 15);
+    let least_respite = Duration::from_millis(setting("VIGIL_CHAOS_RESPITE", 40));
     while tally.kills() < kills && !over.load(SeqCst) {
         // A command cuts short the backoff that so many deaths earn.
         if !start.as_ref().is_some_and(|job| job.process.is_alive()) {
@@ -85,7 +88,7 @@ fn wreak(
             world.eventually("both processes", || world.get("/v1/daemon")["keeper_pid"].as_u64());
         }
         // Clients give up on a daemon that never lives to answer, so a slow machine is given longer.
-        let respite = (began.elapsed() / 2).max(Duration::from_millis(40));
+        let respite = (began.elapsed() / 2).max(least_respite);
         // A daemon that is executing its successor holds nothing, so that counts as its death.
         if moment == 8 && !world.daemon_stays {
             upgrades.push(world.vigil.spawn(&["daemon", "upgrade"]));
@@ -168,13 +171,11 @@ fn killing_either_process_or_both_at_random_leaves_every_record_true() {
 }
 
 #[test]
-#[ignore = "the daemon does not pass it yet"]
 fn under_pressure_killing_the_daemon_loses_no_status_and_no_output_uncounted() {
     in_pid_namespace_at_length(|| chaos(&[DAEMON], Host::Pressed));
 }
 
 #[test]
-#[ignore = "the daemon does not pass it yet"]
 fn under_pressure_killing_either_process_or_both_leaves_every_record_true() {
     in_pid_namespace_at_length(|| chaos(ANY, Host::Pressed));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fmt, fs, thread};
 
 use fastrand::Rng;
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::common::*;
 use crate::tmpfs::Tmpfs;
@@ -109,8 +109,10 @@ impl<'a> Pressure<'a> {
     fn squeeze(&mut self, role: Role, spare: u64, hold: impl FnOnce()) {
         let process = self.process(role);
         let lowest_free = (0..).find(|fd| fs::symlink_metadata(format!("/proc/{}/fd/{fd}", process.pid)).is_err());
-        // Vigil has the test's hard limit, which is left alone since only root could raise it again.
-        let maximum = getrlimit(Resource::Nofile).maximum;
+        // The hard limit is left alone, since it may not be possible to raise it again.
+        let limits = fs::read_to_string(format!("/proc/{}/limits", process.pid)).unwrap_or_default();
+        let line = limits.lines().find_map(|line| line.strip_prefix("Max open files"));
+        let maximum = line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok());
         let set = |process: &Process, current| {
             let pid = Pid::from_raw(process.pid.cast_signed());
             process.is_alive().then(|| prlimit(pid, Resource::Nofile, Rlimit { current, maximum }).ok()).flatten()

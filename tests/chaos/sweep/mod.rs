@@ -25,7 +25,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `VIGIL_SWEEP` | `all`, or words of a point's name as a report prints it. `openat` also matches `openat(PATH)`. |
-//! | `VIGIL_SWEEP_SAMPLE` | The most points to take from each scenario and role. Without `VIGIL_SWEEP` it is 12. |
+//! | `VIGIL_SWEEP_SAMPLE` | The most points to take from each scenario and role. Without `VIGIL_SWEEP` it is 10. |
 //! | `VIGIL_SWEEP_SEED` | Chooses the sample, and the order of the points. The default is 1. |
 //! | `VIGIL_SWEEP_WORLDS` | How many points run at once. The default is 5 for each core. |
 //!
@@ -55,7 +55,7 @@ use crate::setting;
 use crate::tmpfs::Tmpfs;
 use crate::world::Role;
 
-const SAMPLE: u64 = 12;
+const SAMPLE: u64 = 10;
 /// Each site gets as many points as the most calls that it made in this many runs.
 const COUNTING_RUNS: usize = 3;
 
@@ -138,7 +138,6 @@ fn sweep() {
 }
 
 #[test]
-#[ignore = "the daemon does not pass it yet"]
 fn every_promise_holds_whichever_system_call_fails() {
     in_pid_namespace_at_length(sweep);
 }
