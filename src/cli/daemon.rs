@@ -125,6 +125,7 @@ fn print(cx: &Context, status: &Status) -> Outcome {
             ("cgroup root", text::plain(&status.cgroup_root).into()),
             ("durability", status.durability.as_str().into()),
             ("storage error", status.storage_error.as_deref().into()),
+            ("keeper error", status.keeper_error.as_deref().into()),
         ])
     })
 }

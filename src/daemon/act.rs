@@ -75,11 +75,11 @@ impl Actions {
             reached.extend(spare_clients(id, group, runs, watch)?);
             freeze(&group.main(), true)
         });
-        if let Some((pid, main)) = living_main(id, runs, watch)? {
-            if *complete == Termed::Nobody && !reached.contains(&pid) {
-                result = result.and(send(main, TERM));
-            }
-            reached.insert(pid);
+        match living_main(id, runs, watch) {
+            Some((pid, _)) if *complete == Termed::Main || reached.contains(&pid) => _ = reached.insert(pid),
+            Some((pid, Some(main))) => result = result.and(send(main, TERM).map(|()| _ = reached.insert(pid))),
+            Some((_, None)) if members.is_none() => return Err(unopened()),
+            Some((_, None)) | None => {}
         }
         if let Some(group) = members {
             // A process that was forking as it froze has a child that the first list may lack.
@@ -110,7 +110,7 @@ pub fn kill(id: RunId, runs: &Runs, watch: &Watch) -> io::Result<()> {
         }
     }
     crash_point!("daemon.stop.killed");
-    living_main(id, runs, watch).map(drop)
+    if matches!(living_main(id, runs, watch), Some((_, None))) { Err(unopened()) } else { Ok(()) }
 }
 
 /// A cgroup that is gone needs nothing done to it.
@@ -130,13 +130,13 @@ fn termed_before(group: Option<&Group>) -> io::Result<Termed> {
 }
 
 /// The main process is reached through its pidfd, because it may have left the cgroup.
-fn living_main<'a>(id: RunId, runs: &Runs, watch: &'a Watch) -> io::Result<Option<(u32, &'a Pidfd)>> {
-    let main = runs.tree.get(id).filter(|record| !record.life.main_has_ended()).and_then(|record| record.main);
-    match (main, watch.pidfd(id, Role::Main)) {
-        (Some(main), Some(pidfd)) => Ok(Some((main.pid, pidfd))),
-        (Some(_), None) if runs.group(id).is_none() => Err(io::Error::other("its process could not be opened")),
-        _ => Ok(None),
-    }
+fn living_main<'a>(id: RunId, runs: &Runs, watch: &'a Watch) -> Option<(u32, Option<&'a Pidfd>)> {
+    let main = runs.tree.get(id).filter(|record| !record.life.main_has_ended())?.main?;
+    Some((main.pid, watch.pidfd(id, Role::Main).map(|pidfd| &**pidfd)))
+}
+
+fn unopened() -> io::Error {
+    io::Error::other("its main process could not be opened yet")
 }
 
 /// A process that has become another user's takes no signal however often it is sent. `cgroup.kill` still ends it.

@@ -14,6 +14,7 @@ use super::runtime::{Runtime, SLICE, Upkeep};
 use super::shared::{Daemon, Pace, off_thread};
 use crate::api::{Code, Prune, Pruned, Result, Run};
 use crate::backoff::Backoff;
+use crate::disk::Disk;
 use crate::lifecycle::{RunId, Span, Time};
 use crate::linux::clock;
 use crate::store::Store;
@@ -138,7 +139,8 @@ fn ended_by(runtime: &Runtime, horizon: Horizon) -> Vec<RunId> {
 
 /// Commits what is pending. On a full disk that takes the room of the logs of `runs`, which are to go anyway.
 async fn commit_making_room(daemon: &Daemon, runs: Vec<RunId>) -> Result<()> {
-    if daemon.change(Runtime::commit).is_err() {
+    let is_full = |runtime: &Runtime| Disk::of(runtime.home.dir()).is_ok_and(|disk| disk.room_for_logs() == 0);
+    if daemon.change(Runtime::commit).is_err() && daemon.peek(is_full) {
         remove_logs(daemon, &runs).await?;
     }
     daemon.change(Runtime::commit).or_else(|error| if runs.is_empty() { Ok(()) } else { Err(error) })
@@ -218,10 +220,13 @@ fn delete_some(
     if slice.is_zero() {
         runtime.keep_up(Upkeep::Erase);
     }
-    // Its items and events may be among those that are to go.
-    if runtime.commits.has_backlog() {
-        return runtime.commits.write_backlog().map(|()| true);
+    // A large cascade's items may be among those that are to go. If there is no room to write it out, deleting makes
+    // some, and its events then lack the items that went.
+    if !runtime.commits.backlog().is_empty() && runtime.write_backlog().is_ok() {
+        return Ok(true);
     }
+    let unwritten = runtime.commits.backlog().first_seq().map_or(u64::MAX, |first| first - 1);
+    let horizon = horizon.map(|horizon| Horizon { kept: horizon.kept.min(unwritten), ..horizon });
     let next_event = |store: &Store| -> Result<_> {
         Ok(store.oldest_event()?.filter(|event| horizon.is_some_and(|cut| cut.takes(*event))))
     };
@@ -252,6 +257,9 @@ fn delete_some(
         }
     })?;
     runs.drain(..done).for_each(|id| runtime.forget_deleted(id));
+    if sum.agents > total.agents {
+        runtime.erase_soon();
+    }
     *total = sum;
     Ok(true)
 }
@@ -274,9 +282,7 @@ pub async fn enforce_retention(daemon: Arc<Daemon>) {
                 let events = limits.max_events.map_or(0, |keep| kept.saturating_sub(keep.into()));
                 Ok::<_, crate::api::Error>(Horizon { time: by_count.max(limits.max_age.map(before)), events, kept })
             })?;
-            if delete_behind(&daemon, horizon).await?.agents > 0 {
-                daemon.change(Runtime::erase_soon);
-            }
+            delete_behind(&daemon, horizon).await?;
             daemon.peek(oldest_history)
         };
         let oldest = match pruned.await {

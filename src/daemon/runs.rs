@@ -7,14 +7,17 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::budget::Lease;
+use crate::api::Error;
 use crate::backoff::Backoff;
-use crate::lifecycle::RunId;
+use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group::Group;
 use crate::rules::tree::Tree;
 use crate::rules::{Origin, Record};
 
 /// The pauses before something that failed for a run is tried again.
 const RETRY: Backoff = Backoff::between(Duration::from_millis(10), Duration::from_secs(5));
+/// A failure that comes this long after the last starts those pauses anew.
+const CALM: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Runs {
@@ -32,8 +35,21 @@ pub struct Resources {
     pub freezing: bool,
     /// Its share of the descriptors.
     pub lease: Option<Lease>,
-    pub retry: Backoff,
+    /// Why its replacement could not be launched at the last try.
+    pub refusal: Option<Error>,
+    retry: Backoff,
+    failed_at: Mono,
     changed: Arc<Notify>,
+}
+
+impl Resources {
+    /// Counts a failure, and gives the pause before the next try.
+    pub fn failed(&mut self, now: Mono) -> Duration {
+        if now.since(std::mem::replace(&mut self.failed_at, now)) >= CALM {
+            self.retry.reset();
+        }
+        self.retry.failed()
+    }
 }
 
 impl Runs {
@@ -49,8 +65,19 @@ impl Runs {
     pub fn enter(&mut self, record: Record, lease: Lease) {
         let (has_cgroup, has_fifos) = (record.cgroup.is_some(), record.origin == Origin::Detached);
         let (lease, changed) = (Some(lease), Arc::default());
-        self.resources
-            .insert(record.id, Resources { has_cgroup, has_fifos, freezing: false, lease, retry: RETRY, changed });
+        self.resources.insert(
+            record.id,
+            Resources {
+                has_cgroup,
+                has_fifos,
+                freezing: false,
+                lease,
+                refusal: None,
+                retry: RETRY,
+                failed_at: Mono(0),
+                changed,
+            },
+        );
         self.tree.enter(record);
     }
 

@@ -18,6 +18,7 @@ use tokio::sync::Mutex;
 
 use super::LockAndSocket;
 use super::link::SharedFd;
+use super::runtime::Runtime;
 use super::server::Users;
 use super::shared::Daemon;
 use crate::api::{Code, Error, Result};
@@ -80,10 +81,10 @@ pub async fn to(daemon: &Daemon, path: &Path) -> Result<Infallible> {
     let steps = async {
         try_out(binary.as_fd(), &daemon.peek(|runtime| runtime.home.clone())).await?;
         crash_point!("daemon.upgrade.checked");
-        commit(daemon)?;
+        commit(daemon).await?;
         move_keeper(daemon, binary.clone()).await?;
         crash_point!("daemon.upgrade.keeper-moved");
-        commit(daemon)?;
+        commit(daemon).await?;
         tracing::info!(binary = %path.display(), "upgrading");
         execute(&daemon.lock_and_socket, binary.as_fd())
     };
@@ -116,12 +117,19 @@ async fn try_out(binary: BorrowedFd<'_>, home: &Home) -> Result<()> {
     }))
 }
 
-/// What is only in memory would not reach the next daemon.
-fn commit(daemon: &Daemon) -> Result<()> {
-    daemon.change(|runtime| match runtime.closing {
+/// What is only in memory would not reach the next daemon, and an older one would not finish a large cascade.
+async fn commit(daemon: &Daemon) -> Result<()> {
+    let step = |runtime: &mut Runtime| match runtime.closing {
         true => Err(Code::NotRunning.error("vigil is shutting down")),
-        false => runtime.commit(),
-    })
+        false if runtime.commits.backlog().is_empty() => {
+            runtime.commit().map(|()| runtime.commits.backlog().is_empty())
+        }
+        false => runtime.write_backlog().map(|()| false),
+    };
+    while !daemon.change(step)? {
+        tokio::task::yield_now().await;
+    }
+    Ok(())
 }
 
 async fn move_keeper(daemon: &Daemon, binary: SharedFd) -> Result<()> {

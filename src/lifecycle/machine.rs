@@ -157,7 +157,7 @@ impl Life {
             Observation::Waiting(waiting) => self.waiting = waiting && self.idle.is_some(),
             Observation::Oom { kills, main_dying } if kills > self.oom_kills => {
                 self.oom_kills = kills;
-                self.oom_took_main |= main_dying && (!self.main_has_ended() || self.awaits_status());
+                self.oom_took_main |= main_dying && (!self.main_has_ended() || self.rest == Rest::Settling);
                 effects.push(Effect::Announce(News::Oom));
             }
             Observation::Oom { .. } => {}

@@ -47,6 +47,7 @@ pub struct Store {
     checkpointed: Cell<u64>,
     /// Whether the log may hold a whole transaction whose commit was reported as failed.
     in_doubt: Cell<bool>,
+    patient: Cell<bool>,
 }
 
 impl From<rusqlite::Error> for Error {
@@ -79,7 +80,7 @@ pub fn in_file(path: &Path) -> impl Fn(Error) -> Error {
 impl Store {
     fn on(connection: Connection, synchronous: &'static str) -> Self {
         let (log_bytes, checkpointed, in_doubt) = Default::default();
-        Self { connection, synchronous, log_bytes, checkpointed, in_doubt }
+        Self { connection, synchronous, log_bytes, checkpointed, in_doubt, patient: Cell::new(true) }
     }
 
     /// A further connection, for a long query on another thread.
@@ -147,7 +148,12 @@ impl Store {
             rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
             error => Code::Internal.error(format!("the database cannot be migrated: {error}")),
         })?;
-        connection.busy_timeout(PATIENCE)?;
+        // Where SQLite fails to open one of its files for writing, it silently opens it for reading, and for good.
+        connection.busy_timeout(Duration::ZERO)?;
+        match connection.execute_batch("BEGIN IMMEDIATE; ROLLBACK") {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Err(error.into()),
+            _ => connection.busy_timeout(PATIENCE)?,
+        }
         let mut store = Self::on(connection, synchronous);
         let log_bytes = store.log_bytes.clone();
         store.connection.wal_hook(Some(move |_: &mut Wal, pages: i32| {
@@ -206,6 +212,7 @@ impl Store {
 
     /// Whether a commit waits for a lock. Once one has failed, waiting again would only slow every answer.
     pub fn set_patient(&self, patient: bool) {
+        self.patient.set(patient);
         let _ = self.connection.busy_timeout(if patient { PATIENCE } else { Duration::ZERO });
     }
 
@@ -223,10 +230,10 @@ impl Store {
     pub fn checkpoint(&self, erase: bool) -> Result<()> {
         let sql = if erase { "PRAGMA wal_checkpoint(TRUNCATE)" } else { "PRAGMA wal_checkpoint(PASSIVE)" };
         self.checkpointed.set(self.log_bytes.load(Ordering::Relaxed));
-        self.set_patient(false);
+        let _ = self.connection.busy_timeout(Duration::ZERO);
         let moved =
             self.one(sql, [], |row| Ok((row.get::<_, bool>(0)?, row.get::<_, i64>(1)? == row.get::<_, i64>(2)?)));
-        self.set_patient(true);
+        self.set_patient(self.patient.get());
         match moved? {
             Some((true, _)) => Err(Code::StorageFull.error("another program is using the database")),
             Some((false, true)) => {

@@ -142,3 +142,36 @@ fn the_environment_of_an_agent_that_retention_deletes_is_in_no_file() {
     until("the agent's deletion", || vigil.get("/v1/runs/old").status == 404);
     until("the secret to be gone", || !holds_secret("vigil.db-wal") && !holds_secret("vigil.db"));
 }
+
+#[test]
+fn stopping_everything_on_a_full_disk_says_so_and_brings_nothing_back() {
+    on_small_disk(|vigil| {
+        let main = bulky(vigil, json!({"name": "a", "command": ["sleep", "3600"], "restart": "on-failure"})).process();
+        fill(vigil);
+        assert!(vigil.refused(&["daemon", "stop", "--all"], "storage_full").contains("not recorded"));
+        assert!(!main.is_alive());
+        vigil.kill_daemon();
+        fs::remove_file(vigil.home.join("ballast")).unwrap();
+        vigil.start();
+        assert_fields(&vigil.inspect("a"), json!({"attempt": 1, "state": "stopped", "next_restart_at": null}));
+    });
+}
+
+#[test]
+fn a_cascade_that_the_disk_has_no_room_for_keeps_neither_rm_nor_restart_waiting() {
+    on_small_disk(|vigil| {
+        let [_, spared] = ["a", "spared"].map(|name| vigil.sleeper(&["--name", name]).process());
+        let items = [(); 8].map(|()| vigil.open_item("a", json!({"kind": "tool", "data": "x".repeat(150_000)})));
+        vigil.ok(&["prune", "--keep", "100"]);
+        fill(vigil);
+        let ballast = File::options().write(true).open(vigil.home.join("ballast")).unwrap();
+        ballast.set_len(ballast.metadata().unwrap().len() - 700_000).unwrap();
+
+        vigil.ok(&["kill", "a"]);
+        assert_eq!(vigil.item_states(&items.each_ref()), ["interrupted"; 8]);
+        vigil.refused(&["restart", "spared"], "storage_full");
+        assert!(spared.is_alive());
+        vigil.ok(&["rm", "a"]);
+        assert_gapless(&vigil.events());
+    });
+}

@@ -25,8 +25,15 @@ async fn end_everything(daemon: &Daemon, host: bool) -> Result<()> {
     for id in daemon.command(|runtime| Ok(runtime.stop_all(host))).await? {
         daemon.until(id, |runtime| Ok(runtime.runs.tree.live(id).is_none().then_some(()))).await?;
     }
-    daemon.change(|runtime| runtime.remove_agents_cgroup());
-    Ok(())
+    daemon.change(|runtime| {
+        // The zombies and the cgroups are the only record of these ends until they are committed.
+        runtime.commit().map_err(|error| {
+            runtime.closing = host;
+            error.code.error(format!("every run has ended, but that is not recorded yet, so vigil stays: {error}"))
+        })?;
+        runtime.remove_agents_cgroup();
+        Ok(())
+    })
 }
 
 /// Stop the daemon, which exits after it has answered.

@@ -33,8 +33,13 @@ pub fn routes() -> Routes {
 
 /// Records a run, once what is left of a dead one with its name has been ended.
 pub async fn admit(daemon: &Daemon, mut request: LaunchRequest) -> Result<RunId> {
+    let _passed = daemon.peek(|runtime| runtime.descriptors.count(request.descriptors.len()));
     loop {
-        let holder = match daemon.command(|runtime| runtime.launch(&mut request)).await? {
+        let admitted = daemon.command(|runtime| runtime.launch(&mut request)).await;
+        if admitted.is_err() {
+            daemon.until_no_doubt().await?;
+        }
+        let holder = match admitted? {
             Admitted::Recorded(id) => return Ok(id),
             Admitted::AfterRun(holder) => holder,
             Admitted::AfterKeeper => {
@@ -134,7 +139,9 @@ async fn restart(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> 
         .command(|runtime| {
             let name = runtime.record(target.find(runtime)?)?.name.clone();
             let id = runtime.resolve(&name, &target.caller)?;
+            // A healthy run is not stopped for a launch that would be refused.
             runtime.check_launch(&runtime.next_launch(id)?.launch)?;
+            runtime.link.is_usable().and_then(|_| runtime.check_disk(0))?;
             let was_live = runtime.record(id)?.is_live();
             was_live.then(|| runtime.stop(id, &stop, Then::Again)).transpose()?;
             Ok((id, name, was_live))
@@ -145,7 +152,12 @@ async fn restart(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> 
     }
     super::control::stopped(&daemon, id, &stop).await?;
     let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {
-        true => runtime.link.check().map(|()| None),
+        true => runtime
+            .runs
+            .resources(id)
+            .and_then(|run| run.refusal.clone())
+            .map_or(runtime.link.check(), Err)
+            .map(|()| None),
         false => Ok(Some(())),
     });
     replaced.await.map_err(|error| error.code.error(format!("{name} was stopped, and its next run waits: {error}")))?;

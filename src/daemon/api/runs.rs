@@ -53,5 +53,5 @@ async fn remove(State(daemon): Shared, target: Ref) -> Result<Json<Pruned>> {
 /// Delete ended runs and the events of their time.
 #[utoipa::path(post, path = "/v1/prune", tag = "runs", request_body = Option<Prune>, responses((status = 200, description = "What was deleted", body = Pruned)))]
 async fn prune(State(daemon): Shared, Body(limits): Body<Prune>) -> Result<Json<Pruned>> {
-    prune::prune(&daemon, &limits).await.map(Json)
+    super::to_its_end(async move { prune::prune(&daemon, &limits).await }).await.map(Json)
 }

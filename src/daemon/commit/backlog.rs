@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use crate::api::{Item, Result};
+use crate::rules::items::EVENT_BYTES;
 use crate::store::{Closing, Store};
 
 /// The bytes of rows and events that one step writes, which takes a few milliseconds.
@@ -39,6 +40,18 @@ impl Backlog {
     /// The event up to which all are written, if some are not.
     pub fn written_to(&self) -> Option<u64> {
         self.closings.front().map(|closing| closing.first_seq + closing.done as u64 - 1)
+    }
+
+    /// About how many bytes the next step writes, and how many the database will grow by in all.
+    pub fn bytes(&self) -> (usize, usize) {
+        let unwritten = || self.closings.iter().flat_map(|closing| &closing.items[closing.done..]);
+        let next = unwritten().next().map_or(0, |item| STEP_BYTES.max(2 * item.bytes));
+        (next, unwritten().map(|item| EVENT_BYTES + item.bytes).sum())
+    }
+
+    /// The first event of the oldest cascade.
+    pub fn first_seq(&self) -> Option<u64> {
+        self.closings.front().map(|closing| closing.first_seq)
     }
 
     /// A stored item as it really is: its row may not say yet that it has closed.

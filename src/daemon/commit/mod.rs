@@ -6,7 +6,7 @@ mod feed;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use self::backlog::Backlog;
+pub use self::backlog::Backlog;
 use self::feed::Feed;
 use crate::api::{Code, Data, Error, Event, Item, ItemState, Result, Run};
 use crate::crash::crash_point;
@@ -152,8 +152,8 @@ impl Commits {
         Ok((value, Committed { runs, changes: std::mem::take(&mut self.changes) }))
     }
 
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty()
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
     }
 
     /// Writes a few of the backlog's items, and lets followers have their events.

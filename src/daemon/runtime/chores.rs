@@ -1,15 +1,18 @@
 //! Work that can wait until clients have been told: letting ended runs go, checkpoints, the daemon's log.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::time::{Duration, Instant};
 
 use super::{Runtime, SLICE};
+use crate::api::{Code, Result};
 use crate::backoff::Backoff;
 use crate::crash::crash_point;
+use crate::daemon::act::unless_gone;
+use crate::daemon::budget::Lease;
 use crate::daemon::commit::Change;
-use crate::daemon::stdio;
 use crate::daemon::watch::Timer;
+use crate::daemon::{failed, stdio};
 use crate::disk::Disk;
 use crate::lifecycle::RunId;
 use crate::linux::cgroup::controllers;
@@ -31,7 +34,7 @@ const ERASE_DELAY: Duration = Duration::from_secs(1);
 pub enum Upkeep {
     /// Write the next items of a large cascade.
     Backlog,
-    /// Remove the cgroups and FIFOs that belong to no open run.
+    /// Remove the cgroups and FIFOs that belong to no open run, and what was logged for a run after its deletion.
     Leftovers,
     /// Remove the notes of stops that have been recorded since.
     StopNotes,
@@ -50,8 +53,8 @@ pub struct Chores {
     retry: Backoff,
     /// How much of the write-ahead log had been written at the last look at the disk.
     looked_at: u64,
-    /// Runs that were deleted while the keeper could still write to their logs.
-    deleted: HashSet<RunId>,
+    /// Runs that were deleted while the keeper could still write to their logs, with their streams' descriptors.
+    deleted: HashMap<RunId, Option<Lease>>,
 }
 
 impl Default for Chores {
@@ -87,8 +90,8 @@ impl Runtime {
         self.can_write_backlog() || self.commits.store.bytes_to_checkpoint() >= 2 * CHECKPOINT_BYTES
     }
 
-    pub fn can_write_backlog(&self) -> bool {
-        self.commits.has_backlog() && !self.chores.postponed.contains(&Upkeep::Backlog)
+    fn can_write_backlog(&self) -> bool {
+        !self.commits.backlog().is_empty() && !self.chores.postponed.contains(&Upkeep::Backlog)
     }
 
     /// Does a short piece of the chores.
@@ -125,7 +128,7 @@ impl Runtime {
     }
 
     /// Says whether it took one.
-    pub fn checkpoint_if_due(&mut self) -> bool {
+    fn checkpoint_if_due(&mut self) -> bool {
         let bytes = self.commits.store.bytes_to_checkpoint();
         if bytes.abs_diff(self.chores.looked_at) < DISK_LOOK_BYTES && bytes < CHECKPOINT_BYTES {
             return false;
@@ -142,7 +145,7 @@ impl Runtime {
     /// Does `upkeep` now, or after a pause if that fails.
     pub fn keep_up(&mut self, upkeep: Upkeep) {
         let result = match upkeep {
-            Upkeep::Backlog => self.commits.write_backlog().map_err(io::Error::other),
+            Upkeep::Backlog => self.write_backlog().map_err(io::Error::other),
             Upkeep::Leftovers => self.remove_leftovers(),
             // The commit that ends the failure asks for this again.
             Upkeep::StopNotes if self.commits.error().is_some() => Ok(()),
@@ -150,7 +153,13 @@ impl Runtime {
             Upkeep::Erase => self.commits.store.checkpoint(true).map_err(io::Error::other),
         };
         match result {
-            Ok(()) => self.chores.retry.reset(),
+            Ok(()) => {
+                self.chores.postponed.remove(&upkeep);
+                if self.chores.postponed.is_empty() {
+                    self.chores.retry.reset();
+                    self.watch.set(Timer::Chores, None);
+                }
+            }
             Err(error) => {
                 tracing::warn!(?upkeep, %error, "a chore failed, and will be tried again");
                 self.chores.postponed.insert(upkeep);
@@ -159,13 +168,33 @@ impl Runtime {
         }
     }
 
+    /// Writes the next items of a large cascade, unless that would leave the disk no room to delete anything.
+    pub fn write_backlog(&mut self) -> Result<()> {
+        let (store, step) = (&self.commits.store, self.commits.backlog().bytes().0 as u64);
+        let has_room = || -> Result<bool> {
+            // The step goes to the write-ahead log, and from there into the database's free pages or onto its end.
+            let growth = (step + store.bytes_to_checkpoint()).saturating_sub(store.free_bytes()?);
+            Ok(Disk::of(self.home.dir()).map_err(failed("measure the home's disk"))?.free
+                >= step + growth + DISK_LOOK_BYTES)
+        };
+        if !(has_room()? || store.checkpoint(true).is_ok() && has_room()?) {
+            return Err(Code::StorageFull
+                .error("the disk is too full to write out the items that have closed; free some space"));
+        }
+        self.commits.write_backlog()
+    }
+
     /// One erasure then serves all that is deleted meanwhile.
     pub fn erase_soon(&mut self) {
         self.chores.postponed.insert(Upkeep::Erase);
         self.watch.set_once(Timer::Chores, || ERASE_DELAY);
     }
 
-    fn remove_leftovers(&self) -> io::Result<()> {
+    fn remove_leftovers(&mut self) -> io::Result<()> {
+        while let Some(&id) = self.chores.deleted.keys().find(|id| !self.is_held(**id)) {
+            unless_gone(std::fs::remove_dir_all(self.home.logs(id)))?;
+            self.chores.deleted.remove(&id);
+        }
         let is_left = |id: &RunId| self.runs.tree.get(*id).is_none();
         for (_, group) in self.cgroups.found()?.iter().rev().filter(|(id, _)| is_left(id)) {
             if !Events::read(group.dir())?.populated {
@@ -236,7 +265,7 @@ impl Runtime {
             self.chores.add(Upkeep::Leftovers);
         }
         if self.is_held(id) {
-            self.chores.deleted.insert(id);
+            self.chores.deleted.insert(id, self.runs.resources_mut(id).and_then(|resources| resources.lease.take()));
         }
         self.forget(id);
     }
@@ -245,8 +274,8 @@ impl Runtime {
     pub(super) fn log_closed(&mut self, id: RunId, progress: Progress) {
         self.link.holdings.forget(id);
         let dir = self.home.logs(id);
-        if self.chores.deleted.remove(&id) {
-            let _ = std::fs::remove_dir_all(&dir);
+        if self.chores.deleted.contains_key(&id) {
+            self.chores.add(Upkeep::Leftovers);
         }
         let Some(record) = self.runs.tree.get(id) else {
             return;

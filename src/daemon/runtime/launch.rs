@@ -206,10 +206,10 @@ impl Runtime {
     }
 
     /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.
-    pub(super) fn check_disk(&mut self, bytes: u64) -> Result<()> {
+    pub fn check_disk(&mut self, bytes: u64) -> Result<()> {
         let disk = Disk::of(self.home.dir()).map_err(failed("measure the home's disk"))?;
         let floor = disk.floor();
-        let kept = floor + self.runs.tree.bytes_to_end() as u64;
+        let kept = floor + (self.runs.tree.bytes_to_end() + self.commits.backlog().bytes().1) as u64;
         let needed = kept + bytes;
         // The file does not shrink when rows are deleted, but their room is used again.
         if disk.free >= needed || disk.free >= floor / 2 && disk.free + self.commits.store.free_bytes()? >= needed {

@@ -129,7 +129,11 @@ impl Runtime {
 
     fn act(&mut self, id: RunId, action: Action) -> io::Result<()> {
         match action {
-            Action::Replace => self.replace(id).map_err(io::Error::other),
+            Action::Replace => self.replace(id).map_err(|error| {
+                self.runs.resources_mut(id).into_iter().for_each(|resources| resources.refusal = Some(error.clone()));
+                self.runs.notify(id);
+                io::Error::other(error)
+            }),
             _ if self.runs.tree.live(id).is_none() => Ok(()),
             Action::TermMain | Action::TermAll => {
                 crash_point!("daemon.stop.committed");
@@ -149,7 +153,7 @@ impl Runtime {
         if let (Err(error), Some(resources)) = (&result, self.runs.resources_mut(id)) {
             self.watch.set_once(Timer::Retry(id), || {
                 tracing::warn!(run = %id, %error, "cannot {what}, and will try again");
-                resources.retry.failed()
+                resources.failed(clock::mono())
             });
         }
         result.ok()
@@ -209,7 +213,9 @@ impl Runtime {
         while self.has_work() {
             self.work();
         }
-        let emptied = self.closing && !self.runs.tree.live_records().any(|record| record.cgroup.is_some());
+        let emptied = self.closing
+            && !self.commits.is_pending()
+            && !self.runs.tree.live_records().any(|record| record.cgroup.is_some());
         self.link.say_last(if emptied { Request::Exit } else { Request::Goodbye });
     }
 

@@ -168,14 +168,14 @@ impl Runtime {
         };
         let will_be_told = matches!(self.link.holdings.custody(id), Some(Custody::Watching | Custody::Unsettled))
             || record.origin == Origin::InPlace && self.watch.pidfd(id, Role::Client).is_some();
-        // Without the count of memory kills, the cause would be a guess.
-        let exit = self.read_oom(id, true).and(exit);
+
         let status = match self.or_retry(id, "read its status", exit) {
             Some(Some(exit)) => Status::Known(exit),
             Some(None) if !will_be_told => Status::Unavailable,
             Some(None) | None => Status::Awaited,
         };
-        let rest = self.read_rest(id);
+        // Without the count of memory kills the cause would be a guess, so the run stays live until that is read too.
+        let rest = self.read_oom(id, true).and_then(|()| self.read_rest(id));
         let rest = self.or_retry(id, "read its cgroup", rest).unwrap_or(Rest::Settling);
         self.observe(id, Observation::MainEnded { status, at, rest });
         crash_point!("daemon.exit.observed");

@@ -128,12 +128,19 @@ impl Runtime {
 
     /// Takes in a run that an earlier daemon launched.
     pub(super) fn enter_found(&mut self, record: Record) {
-        let open_stdin = self.link.holdings.streams(record.id).any(|(end, _)| end == Descriptor::Input);
-        let lease = self.descriptors.count(admission::descriptors(&record, open_stdin));
+        let lease = self.descriptors.count(admission::descriptors(&record, false));
         if record.is_live() && record.origin != Origin::Tracked {
             self.link.holdings.set(record.id, Custody::Unsettled);
         }
         self.runs.enter(record, lease);
+    }
+
+    /// Only the keeper knows whether a run has an open stdin.
+    fn count_descriptors(&mut self, id: RunId) {
+        let open_stdin = self.link.holdings.streams(id).any(|(end, _)| end == Descriptor::Input);
+        let lease =
+            self.runs.tree.get(id).map(|record| self.descriptors.count(admission::descriptors(record, open_stdin)));
+        self.runs.resources_mut(id).into_iter().zip(lease).for_each(|(resources, lease)| resources.lease = Some(lease));
     }
 
     fn check_boot(&mut self, id: RunId) -> io::Result<()> {
@@ -231,6 +238,7 @@ impl Runtime {
     /// The keeper holds the run, so hear what it would have told.
     fn take_back(&mut self, id: RunId, Holding { held, watches_main, pidfd }: Holding) {
         self.link.holdings.set(id, Custody::Watching);
+        self.count_descriptors(id);
         self.runs.tree.edit(id, |record| record.streams.progress = held.streams.progress);
         match (&held.phase, held.pid.filter(|_| watches_main)) {
             (Phase::Launching | Phase::Failed { .. }, _) => {}

@@ -25,6 +25,7 @@ pub async fn write_input(
     Query(query): Query<InputQuery>,
     mut body: Body,
 ) -> Result<Json<Written>> {
+    target.caller.check_may_wait()?;
     let source = Source::open(daemon, &target).await?;
     let mut writer = Writer { source, number: query.writer, offset: query.offset };
     let (mut written, mut last) = (None, None);
@@ -61,6 +62,7 @@ pub async fn send(
     if length > SEND_BYTES {
         return Err(Code::TooLarge.error(format!("the text has {length} bytes, and the limit is {SEND_BYTES}")));
     }
+    target.caller.check_may_wait()?;
     let source = Source::open(daemon, &target).await?;
     let (run, writer) = (source.id, Writer { source, number: writer, offset: None });
     writer.outcome(writer.ask(|call| Request::Send { call, run }, text.as_bytes()).await?).map(Json)

@@ -10,10 +10,12 @@ use super::source::{Source, Waits};
 use crate::api::{CloseOutput, Code, Descriptor, OutputQuery, Result, Stream, Taken, header};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{self, Query, Ref};
+use crate::daemon::auth;
 use crate::daemon::budget::Lease;
+use crate::daemon::runtime::Runtime;
 use crate::logs::{Chunk, Reader};
 use crate::protocol::keeper::Request;
-use crate::rules::Origin;
+use crate::rules::{Origin, access};
 
 /// Read a run's output as raw bytes.
 ///
@@ -29,6 +31,13 @@ pub async fn read_output(
     Query(query): Query<OutputQuery>,
 ) -> Result<impl IntoResponse> {
     let source = Source::open(daemon, &target).await?;
+    if source.lossless && !query.peek {
+        // Reading then lets the log drop what was read.
+        let change = |runtime: &Runtime| {
+            auth::allow(runtime, &target.caller.scope(runtime)?, Some(source.id), |run| access::Request::Change(run))
+        };
+        source.daemon.peek(change)?;
+    }
     let _lease = source.lease_readers(1, query.follow)?;
     let (stream, wanted, lengths) = (query.stream, query.offset.unwrap_or(0), source.sync().await?);
     source.check_offset(stream, wanted, lengths)?;
