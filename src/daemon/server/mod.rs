@@ -87,7 +87,7 @@ impl Server {
             match accepted.and_then(|(socket, _)| Ok((socket.peer_cred()?, socket))) {
                 Ok((peer, socket)) => {
                     backoff.reset();
-                    self.admit(socket, Uid::from_raw(peer.uid()), peer.pid().unwrap_or(0) as u32).await;
+                    self.screen(socket, Uid::from_raw(peer.uid()), peer.pid().unwrap_or(0) as u32).await;
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -99,23 +99,27 @@ impl Server {
         }
     }
 
-    /// Starts a task for the connection. Every socket that stays open is counted somewhere.
+    /// Every socket that stays open is counted somewhere. Those of users who are not listed have a few slots of
+    /// their own, past which a connection is just closed.
+    async fn screen(self: &Arc<Self>, socket: UnixStream, uid: Uid, pid: u32) {
+        if !self.users.is_stranger(uid) {
+            return self.admit(socket, uid, pid).await;
+        }
+        if let Ok(slot) = self.strangers.clone().try_acquire_owned() {
+            let server = self.clone();
+            // The user may have been added to a group since the last look-up.
+            tokio::spawn(async move {
+                match server.users.admit(uid).await {
+                    Ok(()) => server.admit(socket, uid, pid).await,
+                    Err(error) => refuse(socket, error, slot).await,
+                }
+            });
+        }
+    }
+
+    /// Starts a task that serves or refuses the connection.
     async fn admit(self: &Arc<Self>, socket: UnixStream, uid: Uid, pid: u32) {
         let server = self.clone();
-        if self.users.is_stranger(uid) {
-            // Past a few of these at a time, the connection is just closed.
-            if let Ok(slot) = self.strangers.clone().try_acquire_owned() {
-                // The user may have been added to a group since. The next connection then finds that out.
-                let look_again = async move { timeout(LINGER, server.users.admit(uid)).await };
-                tokio::spawn(async move {
-                    match look_again.await {
-                        Ok(Ok(())) => refuse(socket, Code::DaemonUnreachable.error("connect again"), slot).await,
-                        _ => refuse(socket, users::refusal(uid), slot).await,
-                    }
-                });
-            }
-            return;
-        }
         match self.make_room(&socket, pid) {
             Ok(room) => drop(tokio::spawn(async move {
                 match server.users.admit(uid).await {

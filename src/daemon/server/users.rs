@@ -89,6 +89,6 @@ fn is_member(uid: Uid, listed: &[Gid]) -> bool {
     groups().is_some_and(|groups| groups.iter().any(|group| listed.contains(group)))
 }
 
-pub fn refusal(uid: Uid) -> Error {
+fn refusal(uid: Uid) -> Error {
     Code::Forbidden.error(format!("uid {uid} may not use this vigil; [access] in its config.toml says who may"))
 }
