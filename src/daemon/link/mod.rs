@@ -1,5 +1,6 @@
 //! The connection to the keeper. Nothing here waits for it: it is a state with a deadline.
 
+mod calls;
 mod custody;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{Notify, oneshot};
 
+use self::calls::{Calls, PING};
 pub use self::custody::{Custody, Holdings};
 use super::budget::{Descriptors, Lease};
 use super::watch::{Timer, Watch};
@@ -32,8 +34,6 @@ const PATIENCE: Duration = Duration::from_secs(4);
 const STEADY: Duration = Duration::from_secs(1);
 /// How many keepers in a row may fail to start or to greet before requests that need one are refused.
 const ATTEMPTS: u32 = 8;
-/// The call number of a ping.
-const PING: u64 = 0;
 
 /// A descriptor that a queued message shares with its owner, so that the queue takes no duplicates.
 pub type SharedFd = Arc<dyn AsFd + Send + Sync>;
@@ -82,16 +82,6 @@ struct Message {
     _lease: Lease,
 }
 
-/// A request that awaits its reply.
-struct Call {
-    /// The run whose record takes the progress in the reply.
-    run: Option<RunId>,
-    /// None for the idle clock's own question.
-    client: Option<oneshot::Sender<Result<Reply>>>,
-    /// Whether the reply waits for output, so that silence is no sign of trouble.
-    follows: bool,
-}
-
 pub struct Link {
     pub holdings: Holdings,
     home: Home,
@@ -102,8 +92,7 @@ pub struct Link {
     queue: VecDeque<Message>,
     postponed: Vec<Message>,
     watching_for_room: bool,
-    calls: HashMap<u64, Call>,
-    last_call: u64,
+    calls: Calls,
     launching: HashSet<RunId>,
     /// When silence has gone on too long, and whether the keeper has been pinged.
     deadline: Option<(Mono, bool)>,
@@ -130,8 +119,7 @@ impl Link {
             queue: VecDeque::new(),
             postponed: Vec::new(),
             watching_for_room: false,
-            calls: HashMap::new(),
-            last_call: PING,
+            calls: Calls::default(),
             launching: HashSet::new(),
             deadline: Some((Mono(0), false)),
             trouble: None,
@@ -216,21 +204,14 @@ impl Link {
         self.hurry();
         self.check()?;
         let (client, reply) = oneshot::channel();
-        self.last_call += 1;
-        let request = make(self.last_call);
-        // The reply to a claim counts input that is queued but not written. A keeper that took over from this one
-        // would never have that input, so the count must stay out of the record.
-        let run = (!matches!(request, Request::Claim { .. })).then_some(run);
-        let follows = matches!(request, Request::Await { .. });
-        self.calls.insert(self.last_call, Call { run, client: Some(client), follows });
+        let request = self.calls.begin(run, make, Some(client));
         self.send(request, bytes, fds);
         Ok(reply)
     }
 
     pub fn ask_for_output(&mut self, run: RunId) {
-        self.last_call += 1;
-        self.calls.insert(self.last_call, Call { run: Some(run), client: None, follows: false });
-        self.send(Request::Sync { call: self.last_call, run }, Vec::new(), Vec::new());
+        let request = self.calls.begin(run, |call| Request::Sync { call, run }, None);
+        self.send(request, Vec::new(), Vec::new());
     }
 
     /// Sends what was postponed while there was no keeper.
@@ -378,9 +359,7 @@ impl Link {
         let who = self.welcome().map(|keeper| format!(", process {},", keeper.pid)).unwrap_or_default();
         let error = unreachable(format!("the keeper{who} does not answer; `vigil doctor` says what to do"));
         tracing::error!("{error}");
-        for (_, call) in self.calls.extract_if(|_, call| call.client.is_some() && !call.follows) {
-            call.client.map(|client| client.send(Err(error.clone())));
-        }
+        self.calls.fail_due(&error);
         // Their senders have been told that they failed.
         self.postponed.retain(|message| matches!(message.request, Request::Await { .. }));
         (self.deadline, self.trouble) = (None, Some(error));
@@ -414,7 +393,12 @@ impl Link {
             Notice::Failed { run, failure } => self.advance(run, Phase::Failed { failure }, 0, None),
             Notice::Exited { run, exit, at } => self.advance(run, Phase::Exited { exit, at }, 0, None),
             Notice::Closed { run, progress } => Some(Heard::Closed(run, progress)),
-            Notice::Reply { call, reply } => self.answer(call, reply),
+            Notice::Reply { call, reply } => {
+                if let (Reply::Upgraded(new), State::Ready(_, welcome)) = (&reply, &mut self.state) {
+                    welcome.clone_from(new);
+                }
+                self.calls.answer(call, reply)
+            }
             Notice::DaemonStarted { .. } | Notice::Unknown(_) => None,
         };
         if self.trouble.take().is_some() {
@@ -423,7 +407,7 @@ impl Link {
         }
         // What is still open after a ping's answer waits for an agent, as input does that it is not reading.
         let was_owed = self.deadline.take().is_some() && !pong;
-        let owes = || !self.launching.is_empty() || self.calls.values().any(|call| !call.follows);
+        let owes = || !self.launching.is_empty() || self.calls.any_due();
         if self.welcome().is_none() || was_owed && owes() {
             self.expect_word();
         }
@@ -439,19 +423,6 @@ impl Link {
             (None, phase) => return Some(Heard::Phase(run, phase)),
         }
         None
-    }
-
-    fn answer(&mut self, call: u64, reply: Reply) -> Option<Heard> {
-        let Call { run, client, .. } = self.calls.remove(&call)?;
-        let progress = if let Reply::Progress(progress) = reply { Some(progress) } else { None };
-        if let (Reply::Upgraded(new), State::Ready(_, welcome)) = (&reply, &mut self.state) {
-            welcome.clone_from(new);
-        }
-        let Some(client) = client else {
-            return Some(Heard::Output(run?, progress.and_then(|progress| progress.last_output)));
-        };
-        let _ = client.send(Ok(reply));
-        Some(Heard::Progress(run?, progress?))
     }
 }
 

@@ -1,19 +1,18 @@
-//! Admitting and recording a run: one that is asked for, one that a restart policy calls for, or one that is tracked.
+//! Admitting and recording a run: one that is asked for, or one that a restart policy calls for.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Runtime, Upkeep};
-use crate::api::{Code, Launch, Process, Result, Track};
+use crate::api::{Code, Launch, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::{self, Caller};
 use crate::daemon::budget::{Lease, Term};
 use crate::daemon::failed;
 use crate::disk::Disk;
-use crate::lifecycle::{Identity, Life, Observation, RunId};
-use crate::linux::cgroup::{group, root};
+use crate::lifecycle::{Identity, Life, RunId};
 use crate::linux::pidfd::Pidfd;
-use crate::linux::{clock, isolate, process};
+use crate::linux::{clock, isolate};
 use crate::protocol::keeper::Descriptors;
 use crate::random;
 use crate::rules::access::{Request, Scope};
@@ -43,7 +42,7 @@ pub enum Admitted {
 /// The processes that a run depends on.
 type Dependants = [(Role, Option<(Identity, Pidfd)>); 2];
 
-fn find_living(pid: u32, what: &str) -> Result<(Identity, Pidfd)> {
+pub(super) fn find_living(pid: u32, what: &str) -> Result<(Identity, Pidfd)> {
     if pid == 0 || pid > i32::MAX as u32 {
         return Err(Code::Invalid.error(format!("{what} has no pid in the daemon's namespace: {pid} is not one")));
     }
@@ -101,12 +100,12 @@ impl Runtime {
         Ok(Admitted::Recorded(id))
     }
 
-    fn holder_of(&self, name: Option<&str>) -> Result<Option<RunId>> {
+    pub(super) fn holder_of(&self, name: Option<&str>) -> Result<Option<RunId>> {
         Ok(name.map(|name| self.latest_run(name)).transpose()?.flatten())
     }
 
     /// `holder` if it will soon give up its name. One that is really alive makes the name busy.
-    fn in_the_way(&mut self, holder: Option<RunId>) -> Result<Option<RunId>> {
+    pub(super) fn in_the_way(&mut self, holder: Option<RunId>) -> Result<Option<RunId>> {
         let Some(id) = holder else {
             return Ok(None);
         };
@@ -196,7 +195,7 @@ impl Runtime {
     }
 
     /// Refuses a run that vigil could not stop, hand over and record the end of.
-    fn make_room(&mut self, labels: &BTreeMap<String, String>, descriptors: usize) -> Result<Lease> {
+    pub(super) fn make_room(&mut self, labels: &BTreeMap<String, String>, descriptors: usize) -> Result<Lease> {
         if self.closing {
             return Err(Code::NotRunning.error("vigil is shutting down, and launches nothing more"));
         }
@@ -223,7 +222,7 @@ impl Runtime {
     }
 
     /// A record with a new id, under the launch's name or one made from the program's.
-    fn blank_record(&mut self, launch: &Launch, program: &Path, streak: u32) -> Result<Record> {
+    pub(super) fn blank_record(&mut self, launch: &Launch, program: &Path, streak: u32) -> Result<Record> {
         let policy = admission::policy(launch, &self.config.defaults, streak, random::bits() as u8);
         loop {
             let id = RunId(random::bits());
@@ -236,7 +235,7 @@ impl Runtime {
     }
 
     /// Commits a new run as its agent's latest. That takes the place of any restart that was pending.
-    fn insert(
+    pub(super) fn insert(
         &mut self,
         mut record: Record,
         declared: Option<&Declared>,
@@ -265,52 +264,5 @@ impl Runtime {
         parent.inspect(|parent| self.runs.tree.recount(*parent, clock::now()));
         self.follow_steps();
         Ok(id)
-    }
-
-    /// Records a process that vigil did not launch. Gives its run, and whether that is new.
-    pub fn track(&mut self, track: &Track) -> Result<(RunId, bool)> {
-        validate::identity(track.name.as_deref(), &track.labels)?;
-        let (main, pidfd) = find_living(track.pid, "the process to track")?;
-        self.check_ordinary(main.pid)?;
-        let is_same = |record: &&Record| {
-            record.origin == Origin::Tracked
-                && record.main == Some(main)
-                && track.name.as_ref().is_none_or(|name| *name == record.name)
-        };
-        if let Some(record) = self.runs.tree.live_records().find(is_same) {
-            return Ok((record.id, false));
-        }
-        if let Some(holder) = self.in_the_way(self.holder_of(track.name.as_deref())?)? {
-            return Err(Code::AgentBusy
-                .error(format!("what is left of run {holder} is being ended; wait for it, then track again")));
-        }
-        let command = process::describe(main.pid).map(|process| Process::from(process).command).unwrap_or_default();
-        let program = command.first().map_or(Path::new(""), AsRef::as_ref);
-        let blank = self.blank_record(&Launch { name: track.name.clone(), ..Launch::default() }, program, 0)?;
-        let mut record = Record { command, labels: track.labels.clone(), main: Some(main), ..blank };
-        // It was never `starting`, so its first event says `running`.
-        record.life.step(Observation::Executed, clock::now());
-        let lease = self.make_room(&record.labels, admission::descriptors(&record, false))?;
-        let id = self.insert(record, None, None, lease)?;
-        let watched = self.watch.process(id, Role::Main, pidfd);
-        self.or_retry(id, "watch its process", watched);
-        self.check_main(id);
-        self.commit().map(|()| (id, true))
-    }
-
-    /// Refuses a process whose end would take the host or vigil with it.
-    pub(super) fn check_ordinary(&self, pid: u32) -> Result<()> {
-        let unreadable = auth::unreadable("the process");
-        let stubs = group::pids_below(&self.cgroups.root.join(root::STUB)).map_err(&unreadable)?;
-        if [Some(std::process::id()), self.link.welcome().map(|keeper| keeper.pid)].contains(&Some(pid))
-            || stubs.contains(&pid)
-        {
-            return Err(Code::Invalid.error(format!("process {pid} is vigil's own, and cannot be tracked")));
-        }
-        if pid == 1 || process::is_kernel_thread(pid).map_err(unreadable)? {
-            return Err(Code::Forbidden
-                .error(format!("process {pid} is init or the kernel's, which vigil neither tracks nor signals")));
-        }
-        Ok(())
     }
 }

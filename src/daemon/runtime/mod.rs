@@ -11,6 +11,7 @@ mod launch;
 mod observe;
 mod recover;
 mod spawn;
+mod track;
 mod view;
 
 use std::io;
