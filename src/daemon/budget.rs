@@ -52,13 +52,18 @@ pub enum Term {
 
 /// The budget of descriptors. Its limit is read each time, since `prlimit` can change it.
 #[derive(Clone, Debug, Default)]
-pub struct Descriptors(Budget);
+pub struct Descriptors {
+    shared: Budget,
+    /// It is apart, so that it is there even when the limit was lowered under the runs.
+    for_short_requests: Budget,
+}
 
 impl Descriptors {
     pub fn lease(&self, amount: usize, term: Term) -> Result<Lease> {
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        let kept = RESERVED + if term == Term::Long { FOR_SHORT_REQUESTS } else { 0 };
-        self.0.lease(amount, limit.saturating_sub(kept)).ok_or_else(|| {
+        let shared = self.shared.lease(amount, limit.saturating_sub(RESERVED + FOR_SHORT_REQUESTS));
+        let kept = || self.for_short_requests.lease(amount, if term == Term::Short { FOR_SHORT_REQUESTS } else { 0 });
+        shared.or_else(kept).ok_or_else(|| {
             Code::AtCapacity.error(format!(
                 "runs and clients are using the daemon's limit of {limit} open files; end some, or raise the hard limit"
             ))
@@ -66,6 +71,6 @@ impl Descriptors {
     }
 
     pub fn count(&self, amount: usize) -> Lease {
-        self.0.count(amount)
+        self.shared.count(amount)
     }
 }
