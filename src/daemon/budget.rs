@@ -10,8 +10,9 @@ use crate::api::{Code, Result};
 /// Descriptors that nothing may lease: the daemon's own, those that it opens for a moment to stop, read or hand over a
 /// run, and the connections that it is refusing.
 const RESERVED: usize = 56;
-/// Descriptors that only short requests may lease, so that a full daemon can still be told to stop something.
-const FOR_SHORT_REQUESTS: usize = 16;
+/// Descriptors that no run may lease: this many for requests that wait, and as many again for those that do not.
+/// A daemon that is full can so still be watched, and be told to stop something.
+const FOR_REQUESTS: usize = 16;
 
 /// A count of something that is in use.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +44,7 @@ impl Drop for Lease {
     }
 }
 
-/// How long descriptors will be held.
+/// How long a request will hold descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Term {
     Short,
@@ -54,20 +55,23 @@ pub enum Term {
 #[derive(Clone, Debug, Default)]
 pub struct Descriptors {
     shared: Budget,
-    /// It is apart, so that it is there even when the limit was lowered under the runs.
-    for_short_requests: Budget,
+    /// By [`Term`]. These are apart, so that they are there even when the limit was lowered under the runs.
+    for_requests: [Budget; 2],
 }
 
 impl Descriptors {
-    pub fn lease(&self, amount: usize, term: Term) -> Result<Lease> {
+    pub fn lease_for_run(&self, amount: usize) -> Result<Lease> {
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        let shared = self.shared.lease(amount, limit.saturating_sub(RESERVED + FOR_SHORT_REQUESTS));
-        let kept = || self.for_short_requests.lease(amount, if term == Term::Short { FOR_SHORT_REQUESTS } else { 0 });
-        shared.or_else(kept).ok_or_else(|| {
+        self.shared.lease(amount, limit.saturating_sub(RESERVED + 2 * FOR_REQUESTS)).ok_or_else(|| {
             Code::AtCapacity.error(format!(
                 "runs and clients are using the daemon's limit of {limit} open files; end some, or raise the hard limit"
             ))
         })
+    }
+
+    pub fn lease(&self, amount: usize, term: Term) -> Result<Lease> {
+        self.lease_for_run(amount)
+            .or_else(|full| self.for_requests[term as usize].lease(amount, FOR_REQUESTS).ok_or(full))
     }
 
     pub fn count(&self, amount: usize) -> Lease {

@@ -4,7 +4,7 @@
 //! Each kind of descriptor is kept out of the last so many numbers. The very last are left for writing
 //! logs, receiving messages and starting a daemon, without which no run could be released.
 //!
-//! The daemon keeps about 72 numbers of the same limit free of runs. The keeper's own 14 and
+//! The daemon keeps 88 numbers of the same limit free of runs. The keeper's own 14 and
 //! [`Margin::Run`] fit in those, so it can hold every run that a daemon admits.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

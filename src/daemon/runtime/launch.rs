@@ -7,7 +7,7 @@ use super::{Runtime, Upkeep};
 use crate::api::{Code, Launch, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::{self, Caller};
-use crate::daemon::budget::{Lease, Term};
+use crate::daemon::budget::Lease;
 use crate::daemon::failed;
 use crate::disk::Disk;
 use crate::lifecycle::{Identity, Life, RunId};
@@ -201,7 +201,7 @@ impl Runtime {
         }
         admission::check_caps(&self.runs.tree, labels, &self.config.capacity)?;
         self.check_disk(0)?;
-        self.descriptors.lease(descriptors, Term::Long)
+        self.descriptors.lease_for_run(descriptors)
     }
 
     /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.
