@@ -38,8 +38,19 @@ pub struct LockAndSocket {
     pub listener: UnixListener,
 }
 
+/// A failure of the daemon's own work, which no request waits for.
 fn failed(what: &str) -> impl Fn(io::Error) -> Error {
     move |error| Code::Internal.error(format!("cannot {what}: {error}"))
+}
+
+/// The answer to a request that a system call failed. A shortage gets a code that tells the client to try again.
+fn refusal(what: &str, error: &io::Error) -> Error {
+    let code = match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => Code::AtCapacity,
+        Some(libc::ENOSPC | libc::EDQUOT) => Code::StorageFull,
+        _ => Code::Internal,
+    };
+    code.error(format!("cannot {what}: {error}"))
 }
 
 /// Runs the home's daemon until it is asked to stop.

@@ -219,6 +219,8 @@ fn delete_some(
 ) -> Result<bool> {
     if slice.is_zero() {
         runtime.keep_up(Upkeep::Erase);
+    } else if runtime.checkpoint_between_steps() {
+        return Ok(true);
     }
     // A large cascade's items may be among those that are to go. If there is no room to write it out, deleting makes
     // some, and its events then lack the items that went.

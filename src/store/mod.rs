@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::Wal;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ffi};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, OptionalExtension, Params, Row, ffi};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -149,6 +149,9 @@ impl Store {
             error => Code::Internal.error(format!("the database cannot be migrated: {error}")),
         })?;
         // Where SQLite fails to open one of its files for writing, it silently opens it for reading, and for good.
+        if connection.is_readonly(MAIN_DB)? {
+            return Err(Code::StorageFull.error("the database could be opened for reading only"));
+        }
         connection.busy_timeout(Duration::ZERO)?;
         match connection.execute_batch("BEGIN IMMEDIATE; ROLLBACK") {
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => return Err(error.into()),

@@ -288,7 +288,9 @@ impl Agent<'_> {
     /// What an agent leaves in its pipe goes with it, if it exits while nobody else has that open.
     fn check_output(&self) {
         let world = self.script.world;
-        let logged = world.call(&world.vigil.request("GET", &self.path("/output?stream=stdout"))).text();
+        let answer = world.call(&world.vigil.request("GET", &self.path("/output?stream=stdout")));
+        let logged = answer.text();
+        assert_eq!(answer.status, 200, "no log for {}: {logged}", self.script.name);
         let printed = self.output();
         let may_have_gaps = logged != printed && world.full_disks.any_since(self.script.disk_mark);
         let logged = if may_have_gaps { self.log_with_gaps_filled(&printed) } else { logged };

@@ -1,5 +1,8 @@
 //! A low limit on descriptors.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::common::*;
@@ -93,4 +96,27 @@ fn what_failed_for_want_of_descriptors_is_done_when_they_return() {
     assert_eq!(vigil.wait(late.id())["cause"], "timeout");
     vigil.await_no_run_cgroups();
     assert!(daemon.is_alive());
+}
+
+#[test]
+fn a_log_that_cannot_be_opened_for_want_of_descriptors_is_a_refusal() {
+    let vigil = Vigil::started();
+    let run = vigil.detach(&[], "echo hello");
+    vigil.wait(run.id());
+    let mut connection = UnixStream::connect(vigil.socket()).unwrap();
+    write!(connection, "HEAD /v1/status HTTP/1.1\r\nHost: vigil\r\n\r\n").unwrap();
+    BufReader::new(&connection).lines().find(|line| line.as_ref().unwrap().is_empty()).unwrap().unwrap();
+
+    let none = Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) };
+    let daemon = Pid::from_raw(vigil.daemon().pid as i32);
+    let before = prlimit(daemon, Resource::Nofile, none).unwrap();
+    write!(
+        connection,
+        "GET /v1/runs/{}/output?stream=stdout HTTP/1.1\r\nHost: vigil\r\nConnection: close\r\n\r\n",
+        run.id()
+    )
+    .unwrap();
+    let answer = Response::read(connection).unwrap();
+    prlimit(daemon, Resource::Nofile, before).unwrap();
+    assert!(answer.refused("at_capacity").contains("cannot use the log"), "{}", answer.text());
 }

@@ -24,6 +24,8 @@ use crate::rules::owners::Role;
 /// The write-ahead log is moved into the database at the first quiet moment after it has this many bytes, and at
 /// twice that at once. A longer one would make the move a long pause.
 const CHECKPOINT_BYTES: u64 = 2 << 20;
+/// Deleting or closing much fills it with scattered pages, which take longer to move, so it is then moved at this size.
+const BULK_CHECKPOINT_BYTES: u64 = 512 << 10;
 /// On a disk that is nearly full it is moved sooner, so the free space is looked at each time it has grown by this.
 const DISK_LOOK_BYTES: u64 = 256 << 10;
 /// The most that deleted rows wait to be erased from the write-ahead log, when no request waits for that.
@@ -142,6 +144,12 @@ impl Runtime {
         due
     }
 
+    /// Takes a checkpoint in place of a step of bulk work if one is due, and says whether it did.
+    pub fn checkpoint_between_steps(&self) -> bool {
+        self.commits.store.bytes_to_checkpoint() >= BULK_CHECKPOINT_BYTES
+            && self.commits.store.checkpoint(false).is_ok()
+    }
+
     /// Does `upkeep` now, or after a pause if that fails.
     pub fn keep_up(&mut self, upkeep: Upkeep) {
         let result = match upkeep {
@@ -170,6 +178,9 @@ impl Runtime {
 
     /// Writes the next items of a large cascade, unless that would leave the disk no room to delete anything.
     pub fn write_backlog(&mut self) -> Result<()> {
+        if self.checkpoint_between_steps() {
+            return Ok(());
+        }
         let (store, step) = (&self.commits.store, self.commits.backlog().bytes().0 as u64);
         let has_room = || -> Result<bool> {
             // The step goes to the write-ahead log, and from there into the database's free pages or onto its end.

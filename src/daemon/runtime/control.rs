@@ -2,6 +2,7 @@
 
 use super::Runtime;
 use crate::api::{Code, Result, Run, Signal, Stop};
+use crate::daemon::refusal;
 use crate::lifecycle::{Cause, Observation, Order, RunId, State, Then};
 use crate::linux::cgroup::controllers;
 use crate::linux::clock;
@@ -95,7 +96,7 @@ impl Runtime {
         if let Some(above) = paused_above.filter(|_| !frozen) {
             return Err(Code::NotRunning.error(format!("{name} is paused with {}; resume that", above.name)));
         }
-        let failed = |error| Code::Internal.error(format!("cannot freeze or thaw {}: {error}", group.dir().display()));
+        let failed = |error| refusal(&format!("freeze or thaw {}", group.dir().display()), &error);
         controllers::freeze(group.dir(), frozen).map_err(failed)?;
         self.runs.resources_mut(id).into_iter().for_each(|resources| resources.freezing = frozen);
         self.runs.notify(id);

@@ -8,7 +8,7 @@ use crate::api::{Code, Launch, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::{self, Caller};
 use crate::daemon::budget::Lease;
-use crate::daemon::failed;
+use crate::daemon::refusal;
 use crate::disk::Disk;
 use crate::lifecycle::{Identity, Life, RunId};
 use crate::linux::pidfd::Pidfd;
@@ -59,7 +59,7 @@ impl Runtime {
     /// Says why `launch` could never start on this host.
     pub fn check_launch(&self, launch: &Launch) -> Result<()> {
         validate::launch(launch)?;
-        if launch.isolate_signals && !isolate::supported().map_err(failed("ask for Landlock"))? {
+        if launch.isolate_signals && !isolate::supported().map_err(|error| refusal("ask for Landlock", &error))? {
             return Err(Code::Unsupported
                 .error("isolating signals needs Landlock's signal scope: Linux 6.12 or later, with Landlock enabled"));
         }
@@ -206,7 +206,7 @@ impl Runtime {
 
     /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.
     pub fn check_disk(&mut self, bytes: u64) -> Result<()> {
-        let disk = Disk::of(self.home.dir()).map_err(failed("measure the home's disk"))?;
+        let disk = Disk::of(self.home.dir()).map_err(|error| refusal("measure the home's disk", &error))?;
         let floor = disk.floor();
         let kept = floor + (self.runs.tree.bytes_to_end() + self.commits.backlog().bytes().1) as u64;
         let needed = kept + bytes;

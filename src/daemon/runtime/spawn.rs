@@ -12,7 +12,7 @@ use crate::crash::crash_point;
 use crate::daemon::auth::Caller;
 use crate::daemon::cgroups::{self, Evidence, launch_failure};
 use crate::daemon::link::Custody;
-use crate::daemon::{failed, stdio};
+use crate::daemon::{refusal, stdio};
 use crate::lifecycle::{Identity, Observation, RunId};
 use crate::linux::cgroup::group::{Events, Group};
 use crate::linux::pidfd::Pidfd;
@@ -210,7 +210,7 @@ impl Runtime {
             ProcessReport::Failed { failure } => self.fail_launch(id, failure),
             ProcessReport::Exited { exit } => {
                 let ended = self.watch.pidfd(id, Role::Main).map_or(Ok(true), |main| main.has_ended());
-                if !ended.map_err(failed("look at the reported process"))? {
+                if !ended.map_err(|error| refusal("look at the reported process", &error))? {
                     return Err(Code::Invalid.error("the process that is reported as exited is alive"));
                 }
                 self.main_ended(id, Some(exit), clock::now());

@@ -12,6 +12,7 @@ use futures_util::future::{BoxFuture, Shared};
 use crate::api::{Code, Error, Result, RunId, Stream};
 use crate::daemon::api::extract::Ref;
 use crate::daemon::budget::{Lease, Term};
+use crate::daemon::refusal;
 use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::Daemon;
 use crate::logs::{Driver, Reader};
@@ -203,11 +204,7 @@ impl Source {
     }
 
     pub fn unusable(&self, error: &io::Error) -> Error {
-        let code = match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::StorageFull,
-            _ => Code::Internal,
-        };
-        code.error(format!("cannot use the log {}: {error}", self.dir.display()))
+        refusal(&format!("use the log {}", self.dir.display()), error)
     }
 
     pub fn ended(&self) -> Error {
