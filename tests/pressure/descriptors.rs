@@ -120,3 +120,30 @@ fn a_log_that_cannot_be_opened_for_want_of_descriptors_is_a_refusal() {
     prlimit(daemon, Resource::Nofile, before).unwrap();
     assert!(answer.refused("at_capacity").contains("cannot use the log"), "{}", answer.text());
 }
+
+#[test]
+fn a_write_with_an_offset_outlasts_a_keeper_that_loses_its_connection() {
+    let vigil = Vigil::started();
+    let (begun, go, size) = (vigil.gate(), vigil.gate(), 60_000);
+    let run = vigil.detach(&["-i"], &format!("head -c 1 >/dev/null; {}; {}; wc -c", begun.say("begun"), go.hold()));
+    let input = |query: &str| vigil.request("POST", &format!("/v1/runs/{}/input?{query}", run.id()));
+    input("offset=0").body(vec![b'x'; size]).send().expect(200);
+    begun.hear();
+    let blocked = input(&format!("offset={size}&close=true")).body(vec![b'x'; size]).write().unwrap();
+    let keeper = vigil.keeper();
+    let limit = |limit| prlimit(Pid::from_raw(keeper.pid as i32), Resource::Nofile, limit).unwrap();
+
+    // The keeper cannot receive this launch's descriptors, and hangs up.
+    let before = limit(Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) });
+    let launch = vigil.spawn(&["run", "-d", "--", "true"]);
+    let log = || std::fs::read_to_string(vigil.home.join("vigil.log")).unwrap();
+    eventually("the connection to be lost", || log().contains("the keeper is gone").then_some(()));
+    limit(before);
+    launch.finish();
+
+    go.open();
+    assert_eq!(Response::read(blocked).unwrap().expect(200)["input_bytes"], 2 * size);
+    vigil.wait(run.id());
+    assert_eq!(vigil.logs(run.id()), format!("{}\n", 2 * size - 1));
+    assert!(keeper.is_alive());
+}

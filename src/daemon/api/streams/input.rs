@@ -133,22 +133,40 @@ impl Writer {
         }
     }
 
-    async fn ask(&self, make: impl FnOnce(u64) -> Request, bytes: &[u8]) -> Result<Reply> {
+    /// A keeper that only lost its connection is asked again, if an offset lets it skip what it has written. Its count
+    /// dies with it, so after its death neither the daemon nor a client may simply repeat the write.
+    async fn ask(&self, make: impl Fn(u64) -> Request, bytes: &[u8]) -> Result<Reply> {
         let Source { daemon, id, name, .. } = &self.source;
-        self.source.until_settled().await?;
-        // Nothing is awaited between this check and the keeper's queue, so no claim can come between them.
-        self.check_claim()?;
-        if !self.source.is_held() {
-            return Ok(Reply::NotHeld);
-        }
-        // A keeper's count of what it wrote dies with it, so a client must not simply repeat the write.
-        daemon.ask(*id, make, bytes, Vec::new()).await.map_err(|error| match daemon.left().now_or_never() {
-            Some(()) => error,
-            None if error.code == Code::KeeperUnreachable => {
-                error.code.error(format!("{error}; the input may still reach {name}"))
+        let in_doubt = |why| Code::Internal.error(format!("{why}; part of the input may have reached {name}"));
+        let unanswered = |error: Error| match error.code {
+            Code::KeeperUnreachable => error.code.error(format!("{error}; the input may still reach {name}")),
+            _ => error,
+        };
+        let mut first_asked = None;
+        loop {
+            self.source.until_settled().await?;
+            // Nothing is awaited between this check and the keeper's queue, so no claim can come between them.
+            self.check_claim()?;
+            if !self.source.is_held() {
+                return Ok(Reply::NotHeld);
             }
-            None => Code::Internal.error(format!("the keeper died; part of the input may have reached {name}")),
-        })
+            daemon.change(|runtime| runtime.link.is_usable()).map_err(unanswered)?;
+            let Some(keeper) = daemon.peek(|runtime| runtime.link.welcome().map(|keeper| keeper.pid)) else {
+                daemon.until_keeper().await.map_err(unanswered)?;
+                continue;
+            };
+            if *first_asked.get_or_insert(keeper) != keeper {
+                return Err(in_doubt("the keeper died"));
+            }
+            match daemon.ask(*id, &make, bytes, Vec::new()).await {
+                Err(error) if error.code == Code::DaemonUnreachable && daemon.left().now_or_never().is_none() => {
+                    if self.offset.is_none() && !bytes.is_empty() {
+                        return Err(in_doubt("the keeper died or lost its connection"));
+                    }
+                }
+                reply => return reply.map_err(unanswered),
+            }
+        }
     }
 
     fn outcome(&self, reply: Reply) -> Result<Written> {
