@@ -1,5 +1,6 @@
 //! One agent, with what the test itself knows to be true of it, and the checks of vigil's word against that.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -294,12 +295,23 @@ impl Agent<'_> {
         let printed = self.output();
         let may_have_gaps = logged != printed && world.full_disks.any_since(self.script.disk_mark);
         let logged = if may_have_gaps { self.log_with_gaps_filled(&printed) } else { logged };
-        if logged != printed {
+        if may_have_gaps && self.script.keeper_died() && !printed.starts_with(&logged) {
+            self.check_order_of_lines(&answer.text(), &printed);
+        } else if logged != printed {
             let (name, lengths) = (&self.script.name, (logged.len(), printed.len()));
             assert!(printed.starts_with(&logged), "wrong bytes in the log of {name}: {lengths:?}");
             assert!(self.script.may_have_lost_both(), "lost bytes at the end of the log of {name}: {lengths:?}");
             world.lost_tails.fetch_add(1, SeqCst);
         }
+    }
+
+    /// Dropping output is a read and then a note of the count. A keeper that is killed between the two leaves a gap
+    /// that is not counted, so the later offsets are too low. What was kept must still be in order, and there once.
+    fn check_order_of_lines(&self, logged: &str, printed: &str) {
+        let numbers: HashMap<_, _> = printed.lines().zip(0..).collect();
+        let kept = logged.lines().filter_map(|line| numbers.get(line));
+        assert!(kept.is_sorted_by(|a, b| a < b), "lines are repeated or out of order for {}", self.script.name);
+        self.script.world.uncounted_gaps.fetch_add(1, SeqCst);
     }
 
     /// The log, with each part that vigil says it dropped taken from `printed`.

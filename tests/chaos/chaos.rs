@@ -151,6 +151,7 @@ fn chaos(targets: &[&[Role]], host: Host) {
     println!("{:?} commands gave up before they had launched anything", world.given_up);
     if let Some(pressure) = pressure {
         println!("{pressure}\n{:?} launches were refused, and {:?} logs have gaps", world.refused, world.gapped_logs);
+        println!("{:?} logs have a gap whose count was lost with a keeper", world.uncounted_gaps);
     }
     assert!(tally.upgrades > 0 || targets != [DAEMON] || kills < 60, "no upgrade succeeded");
 }

@@ -52,6 +52,7 @@ pub struct World {
     /// An agent that lives through one of these may have output dropped, as long as that is counted.
     pub full_disks: Spells,
     pub gapped_logs: AtomicU64,
+    pub uncounted_gaps: AtomicU64,
     /// Whether a command may start vigil when both of its processes are dead, and how often one has.
     pub may_start: bool,
     pub starts: AtomicU64,
@@ -69,7 +70,8 @@ impl World {
     pub fn around(vigil: Vigil) -> Self {
         let vigil = vigil.with_config("[retention]\nmax_runs = 10000000\nmax_events = 100000000\n");
         fs::write(vigil.path("agent.sh"), include_str!("agent.sh")).unwrap();
-        let [fired, given_up, lost_statuses, lost_tails, refused, gapped_logs, starts] = Default::default();
+        let [fired, given_up, lost_statuses, lost_tails, refused, gapped_logs, uncounted_gaps, starts] =
+            Default::default();
         Self {
             vigil,
             processes: Mutex::default(),
@@ -83,6 +85,7 @@ impl World {
             refused,
             full_disks: Spells::default(),
             gapped_logs,
+            uncounted_gaps,
             may_start: true,
             starts,
             first: None,
