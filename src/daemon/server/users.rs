@@ -5,16 +5,13 @@ use std::ffi::CString;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::unistd::{Gid, Group, Uid, User, geteuid, getgrouplist};
 
 use crate::api::{Code, Error, Result};
 use crate::config::Access;
 use crate::daemon::shared::off_thread;
-
-/// How long a look-up of a user's groups is believed.
-const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Users {
@@ -23,8 +20,8 @@ pub struct Users {
     members: Mutex<HashMap<Uid, Arc<Membership>>>,
 }
 
-/// Whether a user is in one of the groups, and when that was found. It is locked during a look-up, so that all the
-/// user's connections share one.
+/// Whether a user is in one of the groups, and when the look-up began. It is locked during one, so that the
+/// connections that arrive meanwhile share the next.
 #[derive(Debug, Default)]
 struct Membership {
     found: tokio::sync::Mutex<Option<(bool, Instant)>>,
@@ -71,9 +68,12 @@ impl Users {
             return Err(refusal(uid));
         }
         let (membership, groups) = (self.membership(uid), self.groups.clone());
+        let arrived = Instant::now();
         let mut found = membership.found.lock().await;
-        if found.is_none_or(|(_, at)| at.elapsed() >= FRESH) {
-            *found = Some((off_thread(move || is_member(uid, &groups)).await?, Instant::now()));
+        // An earlier look-up could miss a change of groups that was made before this connection.
+        if found.is_none_or(|(_, began)| began <= arrived) {
+            let began = Instant::now();
+            *found = Some((off_thread(move || is_member(uid, &groups)).await?, began));
         }
         let is_member = found.is_some_and(|(is_member, _)| is_member);
         membership.was_refused.store(!is_member, Relaxed);
