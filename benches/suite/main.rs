@@ -12,6 +12,7 @@ mod rig;
 mod rows;
 mod supervisors;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -20,9 +21,10 @@ use std::{fs, panic};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use results::Results;
+use results::{Results, Sizes};
 use rig::{Rig, Sandbox};
 use rows::Row;
+use supervisors::{Kind, PEERS};
 
 /// Measure vigil beside the kernel's floor and the supervisors that are on PATH
 #[derive(Parser)]
@@ -33,14 +35,23 @@ struct Options {
     /// Take a few samples of small loads, to check that the benchmarks work
     #[arg(long)]
     brief: bool,
+    /// Measure this binary instead of the one that Cargo built. `commands` needs a vigil-shell beside it.
+    #[arg(long, value_name = "FILE", env = "VIGIL_TEST_BINARY")]
+    vigil: Option<PathBuf>,
+    /// Take this many samples instead of 1000, of the same loads. Slower rows take theirs in proportion.
+    #[arg(long, value_name = "COUNT")]
+    samples: Option<NonZeroUsize>,
+    /// Measure only these of the other supervisors
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = PEERS.each_ref().map(|peer| peer.name))]
+    peers: Vec<String>,
     /// Leave out the other supervisors
-    #[arg(long)]
+    #[arg(long, conflicts_with = "peers")]
     no_peers: bool,
     /// Also replace the results in docs/
-    #[arg(long, conflicts_with_all = ["rows", "brief"])]
+    #[arg(long, conflicts_with_all = ["rows", "brief", "samples"])]
     docs: bool,
     /// Report an earlier run's results.json, and measure nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["rows", "brief"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["rows", "brief", "samples"])]
     from: Option<PathBuf>,
     /// Where the supervisors keep their state, which decides the cost of a synced write
     #[arg(long, default_value = "/var/tmp")]
@@ -64,13 +75,35 @@ fn main() -> Result<ExitCode> {
         report::write(&results, options.docs)?;
         ensure!(results.failed.is_empty(), "these rows failed: {}", results.failed.join(", "));
     } else {
-        return Sandbox::run_again_inside(&options.dir);
+        let vigil = options.vigil.unwrap_or_else(common::binary);
+        let vigil = fs::canonicalize(&vigil).with_context(|| format!("cannot find {}", vigil.display()))?;
+        return Sandbox::run_again_inside(&options.dir, &vigil);
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// The peers that take part. One that was asked for by name must be able to.
+fn peers(options: &Options) -> Result<Vec<&'static Kind>> {
+    let mut peers = Vec::new();
+    for peer in &PEERS {
+        if options.peers.iter().any(|name| name == peer.name) {
+            peer.check().with_context(|| format!("cannot measure {}", peer.name))?;
+            peers.push(peer);
+        } else if options.peers.is_empty() && !options.no_peers {
+            match peer.check() {
+                Ok(()) => peers.push(peer),
+                Err(why) => eprintln!("{} is left out: {why:#}", peer.name),
+            }
+        }
+    }
+    Ok(peers)
+}
+
 fn measure(options: &Options, sandbox: Sandbox) -> Result<Results> {
-    let rig = Rig::new(sandbox, options.brief || !options.bench, !options.no_peers)?;
+    let brief = options.brief || !options.bench;
+    let sizes = if brief { Sizes::BRIEF } else { Sizes::FULL };
+    let sizes = options.samples.map_or(sizes, |samples| sizes.with_samples(samples.get()));
+    let rig = Rig::new(sandbox, brief, sizes, peers(options)?)?;
     let mut results = Results::new(&rig)?;
     for row in if options.rows.is_empty() { Row::value_variants() } else { &options.rows } {
         let start = Instant::now();

@@ -54,6 +54,9 @@ pub struct Sizes {
     pub rounds: usize,
     /// The numbers of live runs, from few to many. The second is the usual load.
     pub live: [usize; 4],
+    /// The most live runs.
+    #[serde(default)]
+    pub crowd: usize,
     pub killed_at_once: usize,
     pub history: usize,
     pub output_mib: usize,
@@ -66,6 +69,7 @@ impl Sizes {
         restarts: 15,
         rounds: 5,
         live: [10, 200, 1000, 2000],
+        crowd: 5000,
         killed_at_once: 1000,
         history: 100_000,
         output_mib: 256,
@@ -76,11 +80,18 @@ impl Sizes {
         restarts: 1,
         rounds: 1,
         live: [2, 4, 8, 16],
+        crowd: 20,
         killed_at_once: 10,
         history: 40,
         output_mib: 2,
         idle_seconds: 1,
     };
+
+    /// The same loads with another number of samples. The slower rows take theirs in proportion, and at least three.
+    pub fn with_samples(self, samples: usize) -> Self {
+        let scaled = |count: usize| (count * samples).div_ceil(self.samples).max(3);
+        Self { samples, restarts: scaled(self.restarts), rounds: scaled(self.rounds), ..self }
+    }
 
     pub fn few(&self) -> usize {
         self.live[0]
@@ -128,7 +139,6 @@ impl Results {
             if rig.peers.iter().any(|present| present.name == peer.name) {
                 versions.insert(peer.name.into(), peer.version(&rig.site("version")?));
             } else {
-                eprintln!("{} is left out; it takes part when {} is on PATH", peer.name, peer.program);
                 absent.push(peer.name.into());
             }
         }

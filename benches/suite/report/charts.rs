@@ -11,7 +11,7 @@ use crate::results::Results;
 const FONT: &str = "sans-serif";
 const PLOT_WIDTH: u32 = 640;
 /// Told apart with any colour vision. The floor is grey, and vigil has the first two.
-const COLOURS: [RGBColor; 9] = [
+const COLOURS: [RGBColor; 10] = [
     RGBColor(213, 94, 0),
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
@@ -21,6 +21,7 @@ const COLOURS: [RGBColor; 9] = [
     RGBColor(136, 34, 85),
     RGBColor(153, 153, 51),
     RGBColor(51, 34, 136),
+    RGBColor(17, 119, 51),
 ];
 const FLOOR: [RGBColor; 2] = [RGBColor(170, 170, 170), RGBColor(80, 80, 80)];
 

@@ -91,6 +91,8 @@ fn other_work(Results { timings, sizes, .. }: &Results) -> Rows {
         ("descendant", "Last descendant's exit".to_owned()),
         ("mass", format!("{} killed at once", count(sizes.killed_at_once))),
         ("launch", "Launch".into()),
+        ("exit in a crowd", "Exit, by live runs".into()),
+        ("launch in a crowd", "Launch, by live runs".into()),
         ("commands", "A whole command".into()),
         ("output", format!("{} MiB of output", sizes.output_mib)),
         ("upgrade", format!("Longest pause in an upgrade with {} live runs", count(sizes.many()))),

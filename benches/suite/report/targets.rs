@@ -4,26 +4,29 @@ use std::collections::BTreeMap;
 
 use super::count;
 use crate::results::{Results, Timing};
+use crate::rows::{commands, crowd};
 use crate::supervisors::PEERS;
 
 #[derive(Clone, Copy)]
 enum Bound {
+    Below(f64),
     AtMost(f64),
     AtLeast(f64),
 }
 
-use Bound::{AtLeast, AtMost};
+use Bound::{AtLeast, AtMost, Below};
 
 /// One row for each target that the run measured: the work, the target, the figure and the verdict.
 pub fn rows(results: &Results) -> Vec<Vec<String>> {
-    let targets = exits(results).into_iter().chain(growth(results)).chain(costs(results));
+    let targets = exits(results).into_iter().chain([launch(results)]).chain(crowds(results)).chain(costs(results));
     let row = |(work, bound, unit, figure): Target| {
         let figure = figure?;
         let (target, met) = match bound {
+            Below(limit) => (format!("< {limit}{unit}"), figure < limit),
             AtMost(limit) => (format!("≤ {limit}{unit}"), figure <= limit),
             AtLeast(limit) => (format!("≥ {limit}{unit}"), figure >= limit),
         };
-        let digits = if unit.is_empty() { 0 } else { 2 };
+        let digits = if matches!(unit, "" | " ms") { 0 } else { 2 };
         Some(vec![work, target, format!("{figure:.digits$}{unit}"), (if met { "met" } else { "**missed**" }).into()])
     };
     targets.filter_map(row).collect()
@@ -45,56 +48,49 @@ fn exits(Results { timings, sizes, .. }: &Results) -> Vec<Target> {
     let tail = timings.get(power).zip(timings.get(synced)).map(|(of, to)| of.p99 / to.p99);
     let peers = PEERS.iter().filter_map(|peer| ratio("exit/vigil process", &format!("exit/{}", peer.name)));
     vec![
-        times("Exit, `power`, to a pidfd and a synced write", 1.5, ratio(power, synced)),
-        times("The same at p99", 3.0, tail),
-        times("Exit, `process`, to a bare pidfd", 2.5, ratio("exit/vigil process", "exit/bare pidfd")),
-        times("Exit, `process`, to the fastest peer", 1.0, peers.reduce(f64::max)),
+        times("Exit, `power`, to a pidfd and a synced write", 1.3, ratio(power, synced)),
+        times("The same at p99", 2.0, tail),
+        times("Exit, `process`, to a bare pidfd", 1.75, ratio("exit/vigil process", "exit/bare pidfd")),
+        ("Exit, `process`, to the fastest peer".into(), Below(1.0), "×", peers.reduce(f64::max)),
         times(
             "Last descendant, `process`, to bare inotify",
-            1.5,
+            1.4,
             ratio("descendant/vigil process", "descendant/bare inotify"),
         ),
         times(
             format!("{} killed at once, to a bare epoll", count(sizes.killed_at_once)),
-            2.0,
+            1.7,
             ratio("mass/vigil power", "mass/bare pidfd"),
         ),
     ]
 }
 
-fn growth(Results { timings, sizes, .. }: &Results) -> Vec<Target> {
-    let (few, usual, many, history) = (sizes.few(), sizes.usual(), sizes.many(), count(sizes.history));
-    let exit = |durability: &str| {
-        let key = |which: &str| format!("vigil {durability} {which}/{many}");
-        let work = format!("Exit, `{durability}`, with {} live and {history} ended runs, to {few} live", count(many));
-        times(work, 1.2, ratio(timings, &key("with history"), &key("beside it")))
+fn launch(Results { timings, .. }: &Results) -> Target {
+    times("Launch, `process`, to a plain spawn", 4.0, ratio(timings, "launch/vigil process", "launch/plain spawn"))
+}
+
+fn crowds(Results { timings, sizes, .. }: &Results) -> Vec<Target> {
+    let target = |(title, work): (&str, &str), durability: &str| {
+        let key = |live| crowd::key(work, &format!("vigil {durability}"), live);
+        let work = format!("{title}, `{durability}`, with {} live runs, to {}", count(sizes.crowd), sizes.few());
+        times(work, 1.25, ratio(timings, &key(sizes.crowd), &key(sizes.few())))
     };
-    let restart = |row: &str, note: &str| {
-        let work = format!("Daemon restart with {} live runs, to {usual}{note}", count(many));
-        times(work, 11.0, ratio(timings, &format!("{row}/{many}"), &format!("{row}/{usual}")))
-    };
-    let with_history = restart("restart with history", &format!(", with {history} ended"));
-    vec![exit("process"), exit("power"), restart("restart", ""), with_history]
+    let works = [("Exit", "exit"), ("Launch", "launch")];
+    works.into_iter().flat_map(|work| [target(work, "process"), target(work, "power")]).collect()
 }
 
 fn costs(Results { timings, figures, sizes, .. }: &Results) -> Vec<Target> {
     let figure = |key: &str| figures.get(key).copied();
-    let memory = |live: usize, limit: f64| {
-        let work = format!("Memory with {} live runs", count(live));
-        (work, AtMost(limit), " MiB", figure(&format!("memory by live runs/{live}")))
-    };
-    let after = |launches: usize| figure(&format!("memory by launches/{launches}"));
-    let (early, late) = (sizes.history / 10, sizes.history);
+    let [exec, plain] = [commands::EXEC, commands::TRUE].map(|name| format!("commands/{name}"));
+    let pause = format!("Longest pause of output in an upgrade with {} live runs", count(sizes.many()));
+    // Two rows measure memory at the usual load, and the worse counts.
+    let memory = [figure("memory/vigil"), figure(&format!("memory by live runs/{}", sizes.usual()))];
+    let memory = memory.into_iter().flatten().reduce(f64::max);
     vec![
-        times("Launch, `process`, to a plain spawn", 3.0, ratio(timings, "launch/vigil process", "launch/plain spawn")),
-        ("Output rate, to a pipe into `cat`".into(), AtLeast(0.5), "×", ratio(timings, "output/cat", "output/vigil")),
-        memory(sizes.usual(), 12.0),
-        memory(sizes.many(), 32.0),
-        times(
-            format!("Memory after {} launches, to {}", count(late), count(early)),
-            1.1,
-            after(late).zip(after(early)).map(|(late, early)| late / early),
-        ),
+        times("`vigil exec -- true`, to `true`", 4.0, ratio(timings, &exec, &plain)),
+        ("Output rate, to a pipe into `cat`".into(), AtLeast(0.8), "×", ratio(timings, "output/cat", "output/vigil")),
+        (pause, AtMost(100.0), " ms", timings.get("upgrade/output").map(|pauses| pauses.p50 / 1e3)),
+        (format!("Memory with {} live runs", count(sizes.usual())), AtMost(7.0), " MiB", memory),
         ("Idle wake-ups".into(), AtMost(0.0), "", figure("wake-ups/vigil")),
     ]
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use nix::sys::stat::Mode;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::ioctl_fionread;
 
 use crate::common;
 
@@ -43,6 +44,12 @@ impl Feed {
             0 => Err(ErrorKind::TimedOut.into()),
             _ => Ok(()),
         }
+    }
+
+    /// Whether there is something to read at once.
+    pub fn is_ready(&self) -> Result<bool> {
+        let unread = ioctl_fionread(&self.0.get_ref().0)?;
+        Ok(unread > 0 || !self.0.buffer().is_empty())
     }
 
     pub fn line(&mut self) -> Result<String> {

@@ -21,7 +21,7 @@ pub use sandbox::Sandbox;
 pub use site::{SLEEP, Site};
 
 use crate::results::Sizes;
-use crate::supervisors::{Kind, PEERS};
+use crate::supervisors::Kind;
 
 pub type Samples = Vec<Duration>;
 
@@ -36,12 +36,11 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(sandbox: Sandbox, brief: bool, with_peers: bool) -> Result<Self> {
+    pub fn new(sandbox: Sandbox, brief: bool, sizes: Sizes, peers: Vec<&'static Kind>) -> Result<Self> {
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
         setrlimit(Resource::Nofile, files)?;
-        let peers = PEERS.iter().filter(|peer| with_peers && program(peer.program).is_ok()).collect();
-        Ok(Self { brief, sizes: if brief { Sizes::BRIEF } else { Sizes::FULL }, peers, sandbox, sites: Cell::new(0) })
+        Ok(Self { brief, sizes, peers, sandbox, sites: Cell::new(0) })
     }
 
     pub fn dir(&self) -> &Path {

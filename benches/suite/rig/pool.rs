@@ -43,6 +43,12 @@ impl Pool {
         Ok(())
     }
 
+    /// The next job that reports, and its slot.
+    pub fn started(&mut self) -> Result<(usize, Process)> {
+        let (slot, pid) = self.site.started()?;
+        Ok((slot, self.supervisor.reported(&self.site, slot, pid)?))
+    }
+
     /// Starts a job in every free slot, and waits until they are asleep.
     pub fn fill(&mut self) -> Result<()> {
         let taken: HashSet<_> = self.jobs.iter().map(|(slot, _)| *slot).collect();
@@ -51,7 +57,7 @@ impl Pool {
         for slots in slots.chunks(250) {
             self.supervisor.start(&self.site, slots).with_context(|| format!("{} started no job", self.kind.name))?;
             for _ in slots {
-                let (slot, process) = self.site.started()?;
+                let (slot, process) = self.started()?;
                 Site::await_sleep(&process);
                 self.jobs.push_back((slot, process));
             }

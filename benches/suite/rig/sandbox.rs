@@ -32,14 +32,14 @@ impl Sandbox {
         Ok(Some(sandbox))
     }
 
-    /// Makes a sandbox below `parent`, runs this program again in it, and removes it.
-    pub fn run_again_inside(parent: &Path) -> Result<ExitCode> {
+    /// Makes a sandbox below `parent`, runs this program again in it to measure `vigil`, and removes it.
+    pub fn run_again_inside(parent: &Path, vigil: &Path) -> Result<ExitCode> {
         let dir = janitor::scratch_in(&std::path::absolute(parent)?);
         let root = cgroup::base().join(janitor::prefix());
         set_child_subreaper(Some(getpid()))?;
         fs::create_dir(&root).with_context(|| format!("cannot make the cgroup {}", root.display()))?;
         let mut again = Command::new(env::current_exe()?);
-        again.env(janitor::SHARED_PREFIX, janitor::prefix());
+        again.env(janitor::SHARED_PREFIX, janitor::prefix()).env("VIGIL_TEST_BINARY", vigil);
         let passed = watch(again.args(env::args_os().skip(1)).env(DIR, dir.path()).env(CGROUP, &root));
         ensure!(cgroup::destroy(&root), "processes survive in {}", root.display());
         dir.close()?;

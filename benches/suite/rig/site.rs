@@ -52,11 +52,11 @@ impl Site {
         Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
     }
 
-    /// The next job that reports, and its slot.
-    pub fn started(&mut self) -> Result<(usize, Process)> {
+    /// The slot and the pid of the next job that reports.
+    pub(super) fn started(&mut self) -> Result<(usize, u32)> {
         let line = self.started.line().with_context(|| format!("no job started in {}", self.dir.display()))?;
         let (slot, pid) = line.split_once(' ').context("a job's report is malformed")?;
-        Ok((slot.parse()?, Process::open(pid.parse()?)))
+        Ok((slot.parse()?, pid.parse()?))
     }
 
     /// A command with a small environment, and this site for a home.
@@ -87,10 +87,11 @@ impl Site {
         Ok(process)
     }
 
-    /// The supervisor's own processes: all here but the jobs.
+    /// The supervisor's own processes: all here but the jobs, and those that only hold namespaces for it.
     fn staff(&self) -> impl Iterator<Item = Proc> {
         let processes = cgroup::pids(&self.cgroup).into_iter().filter_map(|pid| Proc::new(pid.cast_signed()).ok());
-        processes.filter(|process| process.stat().is_ok_and(|stat| stat.comm != "sleep"))
+        processes
+            .filter(|process| process.stat().is_ok_and(|stat| !["sleep", "unshare", "nsenter"].contains(&&*stat.comm)))
     }
 
     /// The proportional set size of the supervisor's processes together, in MiB.

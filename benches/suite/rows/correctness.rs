@@ -56,7 +56,7 @@ fn start(rig: &Rig, kind: &'static Kind, job: &str) -> Result<(Pool, Process)> {
     site.keep_codes = true;
     let mut pool = Pool::at(site, kind, 1)?;
     pool.supervisor.start(&pool.site, &[0])?;
-    let (_, process) = pool.site.started()?;
+    let (_, process) = pool.started()?;
     common::until("the job to be live", || pool.supervisor.status(&pool.site, 0).ok() == Some(Status::Live));
     Ok((pool, process))
 }
@@ -123,6 +123,6 @@ fn duplicate((mut pool, job): (Pool, Process), victim: Victim) -> Result<&'stati
         return Ok("yes");
     }
     pool.supervisor.start(&pool.site, &[0])?;
-    pool.site.started()?;
+    pool.started()?;
     Ok(if job.is_alive() { "no" } else { "the job dies" })
 }

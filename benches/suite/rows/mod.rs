@@ -1,6 +1,8 @@
 //! The measurements. Each can be run alone.
 
+pub mod commands;
 mod correctness;
+pub mod crowd;
 mod exit;
 mod footprint;
 mod launch;
@@ -29,13 +31,17 @@ pub enum Row {
     Mass,
     /// A launch over HTTP
     Launch,
-    /// `vigil exec`, `probe` and `run`
+    /// Exit and launch with thousands of live runs, beside a vigil with few
+    Crowd,
+    /// `vigil exec`, `hook`, `probe` and `run`, and `vigil-shell`
     Commands,
     /// Output through the keeper
     Output,
     /// Memory and idle wake-ups, beside the peers
     Footprint,
-    /// Memory and daemon restart as live runs grow, then an upgrade
+    /// The pauses in an upgrade with many live runs
+    Upgrade,
+    /// Memory and daemon restart as live runs grow
     Scale,
     /// Memory over many launches, then exit and restart on that history
     History,
@@ -52,10 +58,12 @@ impl Row {
             Self::Polling => exit::polling(rig, results),
             Self::Descendant => exit::descendant(rig, results),
             Self::Mass => exit::mass(rig, results),
-            Self::Launch => launch::over_http(rig, results),
-            Self::Commands => launch::commands(rig, results),
+            Self::Launch => launch::measure(rig, results),
+            Self::Crowd => crowd::measure(rig, results),
+            Self::Commands => commands::measure(rig, results),
             Self::Output => output::measure(rig, results),
             Self::Footprint => footprint::measure(rig, results),
+            Self::Upgrade => upgrade::measure(rig, results),
             Self::Scale => scale::fresh(rig, results),
             Self::History => scale::with_history(rig, results),
             Self::Neighbours => neighbours::measure(rig, results),

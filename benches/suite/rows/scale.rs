@@ -5,12 +5,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::upgrade;
 use crate::common::json;
 use crate::results::Results;
 use crate::rig::{self, Pool, Rig, Samples};
 use crate::supervisors::vigil::Vigil;
-use crate::supervisors::{Kind, POWER, PROCESS, Status};
+use crate::supervisors::{POWER, PROCESS, Status};
 
 /// The clients that launch the history.
 const CLIENTS: usize = 4;
@@ -25,7 +24,6 @@ pub fn fresh(rig: &Rig, results: &mut Results) -> Result<()> {
         pool.fill()?;
         results.figure(format!("memory by live runs/{live}"), pool.site.memory()?);
     }
-    upgrade::measure(rig, &pool.site, results)?;
     drop(pool);
 
     let mut pool = Pool::new(rig, &POWER, 0)?;
@@ -50,10 +48,7 @@ pub fn with_history(rig: &Rig, results: &mut Results) -> Result<()> {
     for live in rig.sizes.live {
         pool.slots = live;
         results.time(format!("restart with history/{live}"), restarts(rig, &mut pool)?);
-        if live == rig.sizes.many() {
-            exits(rig, &mut pool, &POWER, results)?;
-        }
-        exits(rig, &mut pool, &PROCESS, results)?;
+        exits(rig, &mut pool, results)?;
     }
     Ok(())
 }
@@ -73,13 +68,13 @@ fn launch_many(vigil: &Vigil, count: usize) -> Result<()> {
 }
 
 /// Races the pool against a new vigil with few runs and no history.
-fn exits(rig: &Rig, pool: &mut Pool, kind: &'static Kind, results: &mut Results) -> Result<()> {
+fn exits(rig: &Rig, pool: &mut Pool, results: &mut Results) -> Result<()> {
     pool.supervisor.server()?.kill();
-    pool.reboot(kind)?;
-    let mut small = Pool::new(rig, kind, rig.sizes.few())?;
+    pool.reboot(&PROCESS)?;
+    let mut small = Pool::new(rig, &PROCESS, rig.sizes.few())?;
     let (live, times) = (pool.slots, rig::race(&mut [pool, &mut small], rig.sizes.samples)?);
     for (which, times) in ["with history", "beside it"].into_iter().zip(times) {
-        results.time(format!("{} {which}/{live}", kind.name), times);
+        results.time(format!("{} {which}/{live}", PROCESS.name), times);
     }
     Ok(())
 }

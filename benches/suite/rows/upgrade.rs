@@ -9,13 +9,17 @@ use anyhow::{Context, Result, ensure};
 
 use crate::common::{self, json};
 use crate::results::Results;
-use crate::rig::{self, Feed, Rig, Samples, Site};
+use crate::rig::{self, Feed, Pool, Rig, Samples};
+use crate::supervisors::POWER;
 use crate::supervisors::vigil::Vigil;
 
 const TICK: Duration = Duration::from_millis(1);
 
 /// One client follows an agent's ticks with `vigil logs -f`, and another asks for the status every tick.
-pub fn measure(rig: &Rig, site: &Site, results: &mut Results) -> Result<()> {
+pub fn measure(rig: &Rig, results: &mut Results) -> Result<()> {
+    let mut pool = Pool::new(rig, &POWER, rig.sizes.many())?;
+    pool.fill()?;
+    let site = &pool.site;
     let vigil = Vigil::at(site);
     vigil.connect()?.launch(&json!({"name": "ticker", "command": [env::current_exe()?, "--inside", "ticker"]}))?;
     let (mut output, mut api) = (Samples::new(), Samples::new());

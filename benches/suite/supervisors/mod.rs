@@ -5,10 +5,12 @@ mod pm2;
 mod pueue;
 mod supervise;
 mod supervisord;
+pub mod systemd;
 mod tmux;
 pub mod vigil;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rustix::process::geteuid;
 
 use crate::common::Process;
 use crate::rig::{self, Site};
@@ -17,6 +19,11 @@ use crate::rig::{self, Site};
 pub trait Supervisor {
     /// Runs the site's job once in each of `slots`, which hold no live job.
     fn start(&mut self, site: &Site, slots: &[usize]) -> Result<()>;
+
+    /// The process that the job in `slot` reported as `pid`, which is a number of the job's own pid namespace.
+    fn reported(&self, _site: &Site, _slot: usize, pid: u32) -> Result<Process> {
+        Ok(Process::open(pid))
+    }
 
     /// Gets ready for [`Self::told`], before the clock starts.
     fn listen(&mut self, _slot: usize) -> Result<()> {
@@ -49,9 +56,10 @@ pub struct Kind {
     /// How its client learns of an exit.
     pub way: &'static str,
     /// What must be on `PATH`.
-    pub program: &'static str,
+    program: &'static str,
     /// A shell command that prints its version as the last word.
     version: &'static str,
+    needs_root: bool,
     /// It is sampled in one round of this many.
     pub every: usize,
     pub boot: Boot,
@@ -59,11 +67,19 @@ pub struct Kind {
 
 impl Kind {
     const fn new(name: &'static str, way: &'static str, boot: Boot) -> Self {
-        Self { name, way, program: name, version: "", every: 1, boot }
+        Self { name, way, program: name, version: "", needs_root: false, every: 1, boot }
     }
 
     const fn installed_as(self, program: &'static str, version: &'static str) -> Self {
         Self { program, version, ..self }
+    }
+
+    /// Fails, and says what to do, if it cannot run here.
+    pub fn check(&self) -> Result<()> {
+        let program = self.program;
+        ensure!(rig::program(program).is_ok(), "{program} is not on PATH; docs/performance.md says how to install it");
+        ensure!(!self.needs_root || geteuid().is_root(), "only root can make the namespaces that it runs in");
+        Ok(())
     }
 
     pub fn version(&self, site: &Site) -> String {
@@ -79,7 +95,12 @@ pub static PROCESS: Kind = Kind::new("vigil process", "`GET /v1/events`", vigil:
 pub static POWER: Kind = Kind::new("vigil power", "the same, after a synced commit", vigil::power);
 
 /// runit and s6 have no option that prints a version, so Debian's package database is asked.
-pub static PEERS: [Kind; 6] = [
+pub static PEERS: [Kind; 7] = [
+    Kind {
+        needs_root: true,
+        ..Kind::new("systemd", "its own bus, `systemd/private`", systemd::boot)
+            .installed_as("systemd-run", "systemd-run --version | head -n 1 | tr -d '()'")
+    },
     Kind::new("runit", "inotify on `supervise/`", supervise::runit).installed_as("runsvdir", "dpkg-query -W runit"),
     Kind::new("s6", "inotify on `supervise/`", supervise::s6).installed_as("s6-svscan", "dpkg-query -W s6"),
     Kind::new("supervisord", "inotify on its log", supervisord::boot)
