@@ -23,6 +23,7 @@ mod protocol;
 mod random;
 mod resources;
 mod rules;
+mod sandbox;
 mod screen;
 mod start;
 mod store;

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::Interest;
 use tokio::time::timeout;
 
-use super::{Context, Outcome, block_on, status, table, text};
+use super::{Context, Outcome, block_on, output, status, table, text};
 use crate::api::{Code, Error, Result, Shutdown, Status, Upgrade};
 use crate::backoff::Backoff;
 use crate::client::Client;
@@ -34,7 +34,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Be the daemon, in the foreground
-    #[command(after_help = "Examples:\n  VIGIL_HOME=/srv/agents vigil daemon run")]
+    #[command(after_help = "Examples:\n  vigil --home /srv/agents daemon run")]
     Run,
     /// Start the daemon unless it is there, and return once it has recovered
     #[command(after_help = "Examples:\n  vigil daemon start")]
@@ -64,6 +64,7 @@ pub fn run(args: Args, cx: &Context) -> Outcome {
         Action::Start => {
             let client = cx.client()?;
             client.home().map(start::daemon).transpose()?;
+            client.home().filter(|_| !cx.json).and_then(Home::network_warning).into_iter().for_each(output::note);
             block_on(show(cx, &client))
         }
         Action::Stop { all } => block_on(stop(cx, all)),

@@ -48,6 +48,7 @@ mod tree;
 mod usage;
 mod wait;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
@@ -76,6 +77,9 @@ The first command starts the daemon. `vigil help COMMAND` explains each one.";
 struct Cli {
     #[command(flatten)]
     context: Context,
+    /// Use the vigil of this directory, whatever VIGIL_HOME and VIGIL_SOCKET say
+    #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath, display_order = 902)]
+    home: Option<OsString>,
     #[command(subcommand)]
     verb: Verb,
 }
@@ -143,11 +147,12 @@ fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
 /// Runs the command line.
 pub fn main() -> ExitCode {
     let parsed = command().try_get_matches().and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
-    let (Cli { context: mut cx, verb }, given) = match parsed {
+    let (Cli { context: mut cx, home, verb }, given) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return usage::report(error).into(),
     };
-    ExitCode::from(route(verb, &given, &mut cx).unwrap_or_else(|error| {
+    let chosen = home.map_or(Ok(()), |dir| crate::home::choose(dir.as_ref()));
+    ExitCode::from(chosen.and_then(|()| route(verb, &given, &mut cx)).unwrap_or_else(|error| {
         cx.report(&error);
         status::FAILURE
     }))

@@ -12,8 +12,9 @@ use tokio::net::UnixStream;
 
 use crate::api::{Code, Error, Result};
 use crate::backoff::Backoff;
-use crate::home::Home;
+use crate::home::{self, Home};
 use crate::linux::socket;
+use crate::sandbox;
 
 /// How long an ordinary request waits for a daemon that was there before.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -103,10 +104,14 @@ impl Local {
     }
 
     fn unreachable(&self, error: &io::Error) -> Error {
+        if let Some(refusal) = sandbox::refusal(&self.socket(), error) {
+            return refusal;
+        }
+        let start = format!("; start one with `{} daemon start`", home::command("vigil").as_deref().unwrap_or("vigil"));
         let (code, advice) = match self {
             _ if error.kind() == ErrorKind::PermissionDenied => (Code::Forbidden, "; it belongs to another user"),
             _ if !is_absent(error) => (Code::DaemonUnreachable, ""),
-            Self::Home(..) => (Code::DaemonUnreachable, "; start one with `vigil daemon start`"),
+            Self::Home(..) => (Code::DaemonUnreachable, start.as_str()),
             Self::Socket(_) => (Code::DaemonUnreachable, "; start its service, or check VIGIL_SOCKET"),
         };
         code.error(format!("no daemon answers on {}: {error}{advice}", self.socket().display()))

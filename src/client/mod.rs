@@ -78,6 +78,11 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// `VIGIL_SOCKET`, unless `--home` overrides it.
+pub(crate) fn named_socket() -> Option<std::ffi::OsString> {
+    variable("VIGIL_SOCKET").filter(|_| crate::home::chosen().is_none())
+}
+
 pub(crate) fn may_autostart() -> bool {
     variable("VIGIL_NO_AUTOSTART").is_none_or(|value| value != "1")
 }
@@ -134,7 +139,7 @@ impl Client {
     }
 
     pub(crate) fn on_this_machine(starter: Starter) -> Result<Self> {
-        let local = match variable("VIGIL_SOCKET") {
+        let local = match named_socket() {
             Some(socket) => Local::Socket(socket.into()),
             None => Local::Home(Home::find()?, starter),
         };

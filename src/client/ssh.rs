@@ -75,13 +75,18 @@ type Tunnel = (BufReader<ChildStdout>, ChildStdin);
 impl Host {
     /// The `ssh` that runs `vigil ARGUMENTS` there, on a terminal or not.
     pub(crate) fn command<A: AsRef<OsStr>>(&self, terminal: bool, arguments: &[A]) -> Result<Command> {
+        self.command_with(&[if terminal { "-t" } else { "-T" }], arguments)
+    }
+
+    fn command_with<A: AsRef<OsStr>>(&self, options: &[&str], arguments: &[A]) -> Result<Command> {
         let words = variable("VIGIL_SSH").unwrap_or_else(|| "ssh".into());
         let mut words = shlex::bytes::split(words.as_bytes()).unwrap_or_default().into_iter().map(OsString::from_vec);
         let program = words.next().ok_or_else(|| Code::Invalid.error("VIGIL_SSH is no command; check its quotes"))?;
         let mut ssh = Command::new(program);
         // ssh keeps an option's first value, so those of VIGIL_SSH win.
         ssh.args(words).args(["-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=10", "-o", "LogLevel=ERROR"]);
-        ssh.args(["-e", "none", if terminal { "-t" } else { "-T" }]);
+        // These two are meant for a person's login. One makes ssh refuse a command, and the other prints among its output.
+        ssh.args(["-o", "RemoteCommand=none", "-o", "PermitLocalCommand=no", "-e", "none"]).args(options);
         ssh.args(self.user.iter().flat_map(|user| ["-l", user]));
         ssh.args(self.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
 
@@ -105,10 +110,12 @@ impl Host {
     pub(super) async fn reach(&self, approach: Approach, autostart: bool, retry: Retry) -> Result<Tunnel> {
         let patience = if retry == Retry::Follow { STREAM_PATIENCE } else { PATIENCE };
         let (since, mut backoff) = (Instant::now(), Backoff::between(Duration::from_millis(100), PATIENCE / 4));
-        let mut arguments = vec!["dial-stdio".to_owned(), format!("--approach={approach}")];
-        arguments.extend((!autostart).then(|| "--no-autostart".to_owned()));
+        let mut arguments: Vec<OsString> = vec!["dial-stdio".into(), format!("--approach={approach}").into()];
+        arguments.extend((!autostart).then(|| "--no-autostart".into()));
+        arguments.extend(crate::home::chosen().map(|dir| OsString::from_iter(["--home=".as_ref(), dir.as_os_str()])));
         loop {
-            match self.log_in(self.command(false, &arguments)?).await {
+            // Several of these can be open at once, and only the first could bind a forwarded port.
+            match self.log_in(self.command_with(&["-T", "-o", "ClearAllForwardings=yes"], &arguments)?).await {
                 Ok(answer) => return answer,
                 Err(error) if approach == Approach::First || since.elapsed() > patience => return Err(error),
                 Err(_) => backoff.pause().await,

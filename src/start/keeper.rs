@@ -19,6 +19,7 @@ use crate::lifecycle::LaunchFailure;
 use crate::linux::cgroup::root;
 use crate::linux::spawn::{self, Own};
 use crate::linux::{reexec, socket};
+use crate::sandbox;
 
 pub const LOCK: &str = "keeper";
 /// Set by `vigil.service`, whose keeper only systemd may start.
@@ -61,7 +62,8 @@ fn connect(home: &Home) -> Result<Option<UnixStream>> {
         Err(error) => match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused => Ok(None),
             ErrorKind::WouldBlock => Err(Code::DaemonUnreachable.error(hung::keeper_advice(home))),
-            _ => Err(failure(format!("connect to {}", path.display()), &error)),
+            _ => Err(sandbox::refusal(&path, &error)
+                .unwrap_or_else(|| failure(format!("connect to {}", path.display()), &error))),
         },
     }
 }

@@ -7,6 +7,7 @@ mod access;
 mod bad_input;
 mod deadlines;
 mod exit;
+mod home;
 mod http;
 mod launch;
 mod metrics;

@@ -183,3 +183,21 @@ fn one_login_serves_all_of_a_commands_requests_whatever_the_login_prints() {
     let paused = m.near.command(&["pause", "a", "b", "c"]).env("VIGIL_REMOTE_BINARY", noisy).finish().ok();
     assert_eq!((paused.out().as_str(), m.logins()), ("a paused\nb paused\nc paused\n", 1));
 }
+
+#[test]
+fn settings_for_a_persons_login_do_not_get_in_the_way() {
+    let m = Machines::new();
+    let config = m.far.path("ssh_config");
+    let login = "RemoteCommand tmux attach\nRequestTTY force\nPermitLocalCommand yes\nLocalCommand echo welcome\n";
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + login).unwrap();
+    assert_eq!(m.near.ok(&["run", "--name", "a", "--", "echo", "hi"]), "hi\n");
+    assert_eq!(m.near.logs("a"), "hi\n");
+}
+
+#[test]
+fn the_home_option_names_a_directory_of_the_other_machine() {
+    let m = Machines::new();
+    m.near.ok(&["--home", "other home", "run", "--name", "a", "--", "true"]);
+    assert_eq!(m.near.json(&["ps", "--home", "other home"]).each("name"), ["a"]);
+    assert!(m.far.path("other home/vigil.db").exists() && !m.far.home.exists() && !m.near.path("other home").exists());
+}

@@ -12,6 +12,7 @@ use super::acp;
 use super::mirror::{self, Fields};
 use crate::api::{Code, Result};
 use crate::client::Client;
+use crate::home;
 
 /// The largest payload that is mirrored.
 const PAYLOAD_BYTES: u64 = 64 << 20;
@@ -52,8 +53,9 @@ fn read_payload() -> Result<String> {
 /// The settings that make `agent` call vigil. The path is absolute, since an agent may give its hooks another `PATH`.
 pub fn settings(agent: Agent) -> Result<Value> {
     let binary = std::env::current_exe().ok();
-    let quoted = binary.as_deref().and_then(|path| shlex::try_quote(path.to_str()?).ok());
-    let quoted = quoted.ok_or_else(|| Code::Unsupported.error("vigil's own path is unreadable or not UTF-8"))?;
+    let quoted = binary.as_deref().and_then(|path| home::command(path.to_str()?));
+    let quoted =
+        quoted.ok_or_else(|| Code::Unsupported.error("the path of vigil or of its home is unreadable or not UTF-8"))?;
     let entry = json!([{ "hooks": [{ "type": "command", "command": format!("{quoted} hook {agent}") }] }]);
     let hooks: Map<_, _> = agent.events().map(|(event, _)| (event.to_string(), entry.clone())).collect();
     Ok(json!({ "hooks": hooks }))

@@ -37,6 +37,12 @@ fn directory(home: &Home) -> Check {
     if is_anothers || !nearest.is_dir() || eaccess(nearest, AccessFlags::W_OK).is_err() {
         return Check::fail("home", format!("{} is not this user's to write", dir.display()), elsewhere);
     }
+    if let Err(error) = home.check_place() {
+        return Check::from_message("home", Verdict::Fail, &error.message);
+    }
+    if let Some(warning) = home.network_warning() {
+        return Check::from_message("home", Verdict::Warn, &warning);
+    }
     match Disk::of(nearest) {
         Ok(disk) if disk.free < ROOM.0 => {
             let effect = if disk.room_for_logs() == 0 { ", and output is being dropped" } else { "" };

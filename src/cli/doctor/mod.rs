@@ -69,7 +69,7 @@ pub async fn run(_args: Args, cx: &Context) -> Outcome {
     let asked = super::daemon::status_unless_hung(&cx.client()?).await;
     let running = asked.as_ref().and_then(|answer| answer.as_ref().ok());
     // Behind VIGIL_SOCKET the home is another user's, and only its daemon can speak for it.
-    let home = std::env::var_os("VIGIL_SOCKET").is_none_or(|socket| socket.is_empty()).then(Home::find).transpose()?;
+    let home = crate::client::named_socket().is_none().then(Home::find).transpose()?;
     let mut checks = kernel::checks(running);
     checks.extend(cgroups::checks(home.as_ref(), running));
     checks.extend(installation::checks(home.as_ref(), asked.as_ref()));

@@ -1,10 +1,15 @@
 //! The directory that holds one vigil's database, sockets and logs.
 
+mod network;
+
 use std::env;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::unistd::geteuid;
 
 use crate::api::{Code, Error, Result};
 use crate::lifecycle::RunId;
@@ -12,6 +17,34 @@ use crate::linux::cgroup::label;
 
 /// The first words of a daemon that finds its home's lock taken. Keepers of every version look for them.
 pub const DAEMON_TAKEN: &str = "a daemon is running already";
+
+/// The directory of `--home`, as it was typed. It is no variable, since a run would inherit that.
+static CHOSEN: OnceLock<PathBuf> = OnceLock::new();
+
+/// Makes `dir` the home of this whole process.
+pub fn choose(dir: &Path) -> Result<()> {
+    if dir.as_os_str().is_empty() {
+        return Err(Code::Invalid.error("--home is empty; give it a directory"));
+    }
+    if dir.starts_with("~") {
+        return Err(
+            Code::Invalid.error(format!("--home {dir:?} starts with ~, which only a shell expands; spell it out"))
+        );
+    }
+    CHOSEN.get_or_init(|| dir.to_owned());
+    Ok(())
+}
+
+pub fn chosen() -> Option<&'static Path> {
+    CHOSEN.get().map(PathBuf::as_path)
+}
+
+/// How a shell command for this process's home starts: `program`, and `--home` if that was given.
+pub fn command(program: &str) -> Option<String> {
+    let dir = chosen().map(std::path::absolute).transpose().ok()?;
+    let option = dir.as_deref().map_or(Some(Vec::new()), |dir| Some(vec!["--home", dir.to_str()?]))?;
+    shlex::try_join([program].into_iter().chain(option)).ok()
+}
 
 /// Where one vigil keeps everything.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,12 +66,12 @@ impl Home {
         Self(dir.into())
     }
 
-    /// `VIGIL_HOME`, or the home of the run that this process is in, or the user's own.
+    /// `--home`, or `VIGIL_HOME`, or the home of the run that this process is in, or the user's own.
     pub fn find() -> Result<Self> {
-        match env::var_os("VIGIL_HOME").filter(|dir| !dir.is_empty()) {
+        match chosen().map(Into::into).or_else(|| env::var_os("VIGIL_HOME")).filter(|dir| !dir.is_empty()) {
             Some(dir) => std::path::absolute(&dir)
                 .map(Self)
-                .map_err(|error| Code::Invalid.error(format!("cannot resolve VIGIL_HOME {dir:?}: {error}"))),
+                .map_err(|error| Code::Invalid.error(format!("cannot resolve the home {dir:?}: {error}"))),
             None => label::enclosing_home()
                 .or_else(default_dir)
                 .map(Self)
@@ -46,12 +79,32 @@ impl Home {
         }
     }
 
+    /// Refuses to leave root's private directories among another user's, as `sudo -E` or `su -m` would have it do.
+    /// A home that is named outright may still be made in a directory that is there.
+    pub fn check_place(&self) -> Result<()> {
+        let nearest =
+            self.0.ancestors().enumerate().find_map(|(missing, dir)| Some((missing, dir, dir.metadata().ok()?)));
+        let Some((missing @ 1.., dir, found)) = nearest.filter(|_| geteuid().is_root()) else { return Ok(()) };
+        let is_shared = found.mode() & libc::S_ISVTX != 0;
+        if found.uid() == 0 || is_shared || missing == 1 && default_dir().as_ref() != Some(&self.0) {
+            return Ok(());
+        }
+        Err(Code::Forbidden.error(format!(
+            "root would make the home {} in {}, which belongs to uid {}; \
+             use root's own HOME, as `sudo -H` does, or set VIGIL_HOME to a directory of root's",
+            self.0.display(),
+            dir.display(),
+            found.uid()
+        )))
+    }
+
     /// Makes the directory if it is missing, and keeps it private.
     pub fn create(&self) -> Result<()> {
+        self.check_place()?;
         let failed = |error: io::Error| self.error("prepare", &error);
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(failed)?;
         let found = fs::metadata(&self.0).map_err(failed)?;
-        if found.uid() != nix::unistd::geteuid().as_raw() {
+        if found.uid() != geteuid().as_raw() {
             let (dir, uid) = (self.0.display(), found.uid());
             return Err(
                 Code::Forbidden.error(format!("the home {dir} belongs to uid {uid}; set VIGIL_HOME to one of yours"))
