@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::api::Code;
 use crate::home::Home;
 use crate::keeper;
+use crate::linux::cgroup::root;
 
 /// Hold agents' processes and streams
 #[derive(Debug, clap::Args)]
@@ -39,6 +40,9 @@ pub fn run(args: Args) -> super::Outcome {
     } else if args.check_daemon {
         println!("{}", crate::daemon::upgrade::check(&Home::find()?)?);
     } else if let Some(cgroup_root) = args.cgroup_root {
+        if args.supervised {
+            root::nudge(&cgroup_root, root::STUB);
+        }
         let options = keeper::Options { home: Home::find()?, cgroup_root, supervised: args.supervised };
         keeper::run(options, args.resume)
             .map_err(|error| Code::Internal.error(format!("the keeper failed: {error}")))?;

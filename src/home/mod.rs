@@ -5,6 +5,7 @@ mod network;
 use std::env;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -118,14 +119,32 @@ impl Home {
 
     /// Takes the lock called `name`, which lasts as long as the file stays open. None means that another process has it.
     pub fn try_lock(&self, name: &str) -> Result<Option<File>> {
-        let failed = |error: io::Error| self.error("lock", &error);
-        let path = self.0.join(format!("{name}.lock"));
-        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path).map_err(failed)?;
+        let file = self.open_lock(name)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
+            Err(TryLockError::Error(error)) => Err(self.error("lock", &error)),
         }
+    }
+
+    pub fn lock_path(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}.lock"))
+    }
+
+    pub fn open_lock(&self, name: &str) -> Result<File> {
+        let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(self.lock_path(name));
+        opened.map_err(|error| self.error("lock", &error))
+    }
+
+    /// Takes a lock anew if the file that is `held` has lost its name, since it then keeps nobody out.
+    pub fn keep_lock(&self, name: &str, held: &mut OwnedFd) -> Result<()> {
+        let [own, named] = [rustix::fs::fstat(&held), rustix::fs::stat(self.lock_path(name))]
+            .map(|found| found.ok().map(|found| (found.st_dev, found.st_ino)));
+        if own != named {
+            let taken = || Code::AgentBusy.error(format!("another {name} has taken the home {}", self.0.display()));
+            *held = self.try_lock(name)?.ok_or_else(taken)?.into();
+        }
+        Ok(())
     }
 
     fn error(&self, verb: &str, error: &io::Error) -> Error {

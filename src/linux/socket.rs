@@ -46,6 +46,12 @@ pub fn connect_at_once(path: &Path) -> io::Result<UnixStream> {
     Ok(socket.into())
 }
 
+/// Whether it is certain that nothing listens on `path`.
+pub fn is_deserted(path: &Path) -> bool {
+    connect_at_once(path)
+        .is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused))
+}
+
 /// The process that connected, whose pid was `pid`. None means that it has been reaped.
 pub fn peer(socket: &impl AsFd, pid: u32) -> io::Result<Option<Pidfd>> {
     match getsockopt(socket, PeerPidfd) {

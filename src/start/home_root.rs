@@ -135,7 +135,7 @@ impl Owner {
     }
 
     /// A full disk must not keep vigil from starting, since it has agents to stop.
-    fn record(&self, root: &Path) {
+    pub(super) fn record(&self, root: &Path) {
         let (file, path) = (self.0.join(RECORD), root.as_os_str().as_bytes());
         if !fs::read(&file).is_ok_and(|recorded| recorded == path)
             && let Err(error) = fs::write(&file, path)

@@ -124,7 +124,7 @@ fn start(home: &Home, lock: File) -> Result<Option<UnixStream>> {
         (KeeperSite::NewUnit(manager), _) => {
             drop(lock);
             let Err(refusal) = manager.start_transient(home) else { return Ok(None) };
-            // A manager older than 250 lacks `ExitType=`, and one that a container merely sees is out of reach.
+            // A manager that a container merely sees is out of reach.
             let root = Owner::of(home.dir()).discover().map_err(|_| refusal)?;
             home.try_lock(LOCK)?.map(|lock| start_below(home, &root, lock)).transpose()
         }
@@ -153,16 +153,26 @@ fn start_below(home: &Home, root: &Path, lock: File) -> Result<UnixStream> {
 
 /// What makes a process the home's keeper: the lock, and the socket on which connections queue for it.
 pub struct KeeperClaim {
-    lock: File,
-    listener: UnixListener,
+    pub lock: OwnedFd,
+    pub listener: UnixListener,
+}
+
+fn listen(home: &Home) -> Result<UnixListener> {
+    let path = home.keeper_socket();
+    socket::listen(&path).map_err(|error| failure(format!("listen on {}", path.display()), &error))
+}
+
+/// Puts back those of the keeper's files that were removed. Gives the listener of a new socket, if it took one.
+pub fn mend_claim(home: &Home, root: &Path, lock: &mut OwnedFd) -> Result<Option<UnixListener>> {
+    home.keep_lock(LOCK, lock)?;
+    Owner::of(home.dir()).record(root);
+    super::stub::link_service(home)?;
+    socket::is_deserted(&home.keeper_socket()).then(|| listen(home)).transpose()
 }
 
 impl KeeperClaim {
     pub fn take(home: &Home, lock: File) -> Result<Self> {
-        let path = home.keeper_socket();
-        let listener =
-            socket::listen(&path).map_err(|error| failure(format!("listen on {}", path.display()), &error))?;
-        Ok(Self { lock, listener })
+        Ok(Self { lock: lock.into(), listener: listen(home)? })
     }
 
     /// Starts a keeper, which inherits the lock and the socket.

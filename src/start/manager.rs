@@ -36,6 +36,11 @@ pub const KEEPER_SETTINGS: [&str; 8] = [
     "TimeoutStopSec=5min",
 ];
 
+/// The first systemd that has `ExitType=`. An earlier one ignores it in a file, and refuses it in a transient unit.
+const EXIT_TYPE_SINCE: u32 = 250;
+/// Keeps needrestart from the units that hold agents.
+pub const NEEDRESTART_FILE: &str = "/etc/needrestart/conf.d/vigil.conf";
+
 /// One of systemd's service managers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
@@ -78,8 +83,12 @@ impl Manager {
 
     /// Runs `systemctl`, and gives what it printed.
     pub fn systemctl(self, arguments: &[&str]) -> Result<String> {
-        let limit = if matches!(arguments, ["show" | "cat" | "is-active", ..]) { QUESTION } else { JOB };
+        let limit = if matches!(arguments, ["show" | "cat" | "is-active" | "--version", ..]) { QUESTION } else { JOB };
         output_within(limit, self.command("systemctl").args(arguments))
+    }
+
+    pub fn version(self) -> Option<u32> {
+        self.systemctl(&["--version"]).ok()?.split_whitespace().nth(1)?.parse().ok()
     }
 
     /// Starts the stub in a delegated unit that lasts as long as anything is in it. Returns once it listens.
@@ -90,7 +99,11 @@ impl Manager {
         // The last unit of this home may still be on its way out, so the name is a new one.
         command.arg(format!("--unit=vigil-{}-{:04x}", Owner::of(home.dir()).tag(), crate::random::bits() as u16));
         command.args(["--quiet", "--collect", "--description=vigil's agents", "--working-directory=/"]);
-        command.args(KEEPER_SETTINGS.map(|setting| format!("--property={setting}")));
+        let is_old = self.version().is_some_and(|version| version < EXIT_TYPE_SINCE);
+        let known = KEEPER_SETTINGS.into_iter().filter(|setting| !(is_old && setting.starts_with("ExitType=")));
+        // needrestart passes over a unit that refuses to be stopped by hand. A shutdown still stops it.
+        let guard = (self == Self::System && needrestart_is_untold()).then_some("RefuseManualStop=yes");
+        command.args(known.chain(guard).map(|setting| format!("--property={setting}")));
         command.arg(format!("--property=ExecReload={}", exec("rescue")));
         command.arg(format!("--property=ExecStop={}", exec("shutdown")));
         for assignment in program::assignments(home) {
@@ -180,6 +193,21 @@ pub fn lingering_advice() -> Option<String> {
     let user = user_name();
     (!Path::new("/var/lib/systemd/linger").join(&user).exists())
         .then(|| format!("lingering is off, so agents end when {user} logs out; run `loginctl enable-linger {user}`"))
+}
+
+/// What to tell the user of a systemd that ends a unit with its main process.
+pub fn age_warning(version: u32) -> Option<String> {
+    (version < EXIT_TYPE_SINCE).then(|| {
+        format!(
+            "under systemd {version}, killing the process `vigil keeper --stub` stops every agent; \
+             leave that process alone, or use systemd {EXIT_TYPE_SINCE} or later"
+        )
+    })
+}
+
+/// Whether needrestart is installed, and has not been told to leave the agents' units alone.
+pub fn needrestart_is_untold() -> bool {
+    Path::new("/usr/sbin/needrestart").exists() && !Path::new(NEEDRESTART_FILE).exists()
 }
 
 /// A warning for a run in `cgroup`, if a logout would end it.

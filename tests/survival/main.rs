@@ -12,4 +12,5 @@ mod log_room;
 mod pruning;
 mod reconciliation;
 mod storage;
+mod stub;
 mod tracking;

@@ -41,6 +41,7 @@ pub fn checks(home: Option<&Home>, running: Option<&Status>) -> Vec<Check> {
                 Some(warning) => Check::from_message("lingering", Verdict::Warn, &warning),
                 None => Check::ok("lingering", "agents outlive a logout"),
             });
+            checks.extend(super::systemd::checks(&tree.dir));
         }
         Err(error) => checks.push(Check::from_message("delegation", Verdict::Fail, &error.message)),
     }

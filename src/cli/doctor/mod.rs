@@ -3,6 +3,7 @@
 mod cgroups;
 mod installation;
 mod kernel;
+mod systemd;
 
 use serde::Serialize;
 use strum::Display;

@@ -19,7 +19,7 @@ use crate::linux::cgroup::root;
 use crate::linux::{socket, systemd};
 use crate::start;
 use crate::start::home_root::Owner;
-use crate::start::manager::{self, Manager, output_of};
+use crate::start::manager::{self, Manager, NEEDRESTART_FILE, output_of};
 
 const SYSTEM_ACCOUNT: &str = "vigil";
 const SYSTEM_CONFIG: &str = "/etc/vigil/config.toml";
@@ -48,9 +48,10 @@ pub async fn install(manager: Manager, cx: &Context) -> Outcome {
     if was_running {
         manager.systemctl(&["reload", DAEMON])?;
     }
-    if let Some(advice) = home.as_ref().and_then(|_| manager::lingering_advice()) {
-        output::note(advice);
-    }
+    let lingering = home.as_ref().and_then(|_| manager::lingering_advice());
+    let (age, network) =
+        (manager.version().and_then(manager::age_warning), home.and_then(|home| home.network_warning()));
+    [lingering, age, network].into_iter().flatten().for_each(output::note);
     cx.print(&Changed { units }, || {
         let done = format!("{DAEMON} runs, from the units in {}", text::escape(&dir.to_string_lossy()));
         match manager {
@@ -149,7 +150,7 @@ async fn vacate(home: &Home) -> Result<()> {
     start::remove_cgroups(home, &root)
 }
 
-/// Makes the service's account and its settings, unless they exist.
+/// Makes the service's account, its settings and its exemption from needrestart, unless they exist.
 fn prepare_host(binary: &Path) -> Result<()> {
     output_of(Command::new("systemd-sysusers").args(["--inline", units::ACCOUNT.trim_end()]))?;
     let account = User::from_name(SYSTEM_ACCOUNT).ok().flatten().filter(|account| !account.uid.is_root());
@@ -162,6 +163,10 @@ fn prepare_host(binary: &Path) -> Result<()> {
     })?;
     if !Path::new(SYSTEM_CONFIG).exists() {
         write(SYSTEM_CONFIG.as_ref(), units::CONFIG)?;
+    }
+    // Also where needrestart is missing, since it may come later.
+    if !Path::new(NEEDRESTART_FILE).exists() {
+        write(NEEDRESTART_FILE.as_ref(), units::NEEDRESTART)?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ const PACKAGED: &str = "/usr/bin/vigil";
 
 pub const ACCOUNT: &str = include_str!("../../../systemd/sysusers.conf");
 pub const CONFIG: &str = include_str!("../../../systemd/config.toml");
+pub const NEEDRESTART: &str = include_str!("../../../systemd/needrestart.conf");
 
 fn shipped(manager: Manager) -> [&'static str; 3] {
     match manager {

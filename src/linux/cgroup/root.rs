@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, eaccess};
 
-use super::group::{AGENTS, Events};
+use super::group::{self, AGENTS, Events};
 use super::mount;
+use crate::lifecycle::Signal;
+use crate::linux::pidfd::Pidfd;
 
 pub const KEEPER: &str = "keeper";
 pub const DAEMON: &str = "daemon";
@@ -17,6 +19,17 @@ pub const DAEMON: &str = "daemon";
 pub const PARTS: [&str; 3] = [AGENTS, DAEMON, KEEPER];
 /// Under systemd, the process that replaces a dead keeper.
 pub const STUB: &str = "stub";
+/// Has the keeper look at its files, and the stub at the keeper's binary. A version that does not know it ignores it.
+pub const NUDGE: nix::sys::signal::Signal = nix::sys::signal::Signal::SIGURG;
+
+/// Sends [`NUDGE`] to the processes in one of a root's parts, and says whether there was any.
+pub fn nudge(root: &Path, part: &str) -> bool {
+    let listed = || group::pids_below(&root.join(part)).unwrap_or_default().into_iter().filter(|pid| *pid > 0);
+    let opened: Vec<_> = listed().filter_map(|pid| Some((pid, Pidfd::open(pid).ok()??))).collect();
+    // A pid that is listed after its pidfd was opened is that pidfd's process, unless that has ended.
+    let inside = opened.iter().filter(|(pid, _)| listed().any(|found| found == *pid));
+    inside.filter(|(_, pidfd)| pidfd.signal(Signal(NUDGE as i32)).is_ok()).count() > 0
+}
 
 /// Whether `dir` is the cgroup of one of vigil's systemd units, which systemd makes and removes.
 pub fn is_unit(dir: &Path) -> bool {
