@@ -52,7 +52,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::Context;
 use self::remote::Manner;
@@ -76,12 +76,19 @@ The first command starts the daemon. `vigil help COMMAND` explains each one.";
 #[command(name = "vigil", version, about = ABOUT, long_about = None, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+// The options that every verb has.
+#[derive(Debug, Args)]
+struct Options {
+    #[command(flatten)]
     context: Context,
     /// Use the vigil of this directory, whatever VIGIL_HOME and VIGIL_SOCKET say
     #[arg(long, global = true, value_name = "DIR", value_hint = clap::ValueHint::DirPath, display_order = 902)]
     home: Option<OsString>,
-    #[command(subcommand)]
-    verb: Verb,
 }
 
 #[derive(Debug, Subcommand)]
@@ -135,6 +142,19 @@ fn command() -> clap::Command {
     Cli::command()
 }
 
+/// The command line with only one verb, if `name` is a frequent one. An agent starts this binary for every tool call, and building the
+/// options of all verbs would take longer than parsing them.
+fn command_for(name: OsString) -> Option<clap::Command> {
+    let verb = match name.to_str()? {
+        "exec" => exec::Args::augment_args(clap::Command::new("exec")),
+        "hook" => hook::Args::augment_args(clap::Command::new("hook")),
+        "run" => run::Args::augment_args(clap::Command::new("run")),
+        "probe" => probe::Args::augment_args(clap::Command::new("probe")),
+        _ => return None,
+    };
+    Some(Options::augment_args(clap::Command::new("vigil")).subcommand(verb))
+}
+
 fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Code::Internal.error(format!("cannot make an event loop: {error}")))?;
@@ -146,8 +166,9 @@ fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let parsed = command().try_get_matches().and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
-    let (Cli { context: mut cx, home, verb }, given) = match parsed {
+    let parser = std::env::args_os().nth(1).and_then(command_for).unwrap_or_else(command);
+    let parsed = parser.try_get_matches().and_then(|given| Ok((Cli::from_arg_matches(&given)?, given)));
+    let (Cli { options: Options { context: mut cx, home }, verb }, given) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return usage::report(error).into(),
     };

@@ -122,11 +122,20 @@ impl Client {
     /// A bare connection to a daemon on this machine.
     pub(crate) async fn dial(&self, approach: Approach) -> Result<UnixStream> {
         match &self.destination {
-            Destination::Local(local) => local.reach(approach, self.autostart).await,
+            Destination::Local(local) => local.reach(approach, self.autostart).await.inspect(|socket| {
+                // The kernel gives the pid of a peer outside the namespace as 0.
+                let has_pid = socket.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid > 0));
+                self.shared.shares_pids.store(has_pid, Ordering::Relaxed);
+            }),
             Destination::Remote(host) => {
                 Err(Code::Unsupported.error(format!("descriptors cannot be passed to {host}")))
             }
         }
+    }
+
+    /// Whether the daemon that answered last knows this process's children by the same pids.
+    pub(crate) fn shares_pids(&self) -> bool {
+        self.shared.shares_pids.load(Ordering::Relaxed)
     }
 
     async fn try_once(&self, request: &Request<'_>) -> Result<Response, Failure> {

@@ -69,6 +69,8 @@ enum Destination {
 struct Shared {
     /// Once a daemon was there, a missing one is expected back.
     reached: AtomicBool,
+    /// Whether the daemon that was dialled last is in this pid namespace.
+    shares_pids: AtomicBool,
     /// Connections through ssh, each of which cost a login.
     kept: Mutex<Vec<transport::Sender>>,
 }

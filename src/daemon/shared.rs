@@ -100,17 +100,29 @@ impl Daemon {
     /// As [`Self::peek`], once the runtime reflects every exit that a pidfd has shown. Each request starts here
     /// or at [`Self::command`].
     pub async fn query<T>(&self, read: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
-        self.catch_up().await?;
+        self.take_in_exits().await?;
+        self.store_up_to(u64::MAX);
         self.peek(read)
     }
 
     /// The same for [`Self::change`].
     pub async fn command<T>(&self, change: impl FnOnce(&mut Runtime) -> Result<T>) -> Result<T> {
-        self.catch_up().await?;
-        self.change(change)
+        self.take_in_exits().await?;
+        let (seq, value) = (self.peek(|runtime| runtime.commits.feed.head()), self.change(change));
+        // Most commands have made a transaction by now, which then served for both.
+        self.store_up_to(seq);
+        value
     }
 
-    async fn catch_up(&self) -> Result<()> {
+    /// Gives the database what the journal has, if it lacks an event up to `seq`.
+    /// If that fails, answers are right all the same: the journal is laid over what is read.
+    fn store_up_to(&self, seq: u64) {
+        if self.peek(|runtime| runtime.commits.can_catch_up() && runtime.commits.journal.first_seq() <= Some(seq)) {
+            let _ = self.change(Runtime::commit);
+        }
+    }
+
+    pub async fn take_in_exits(&self) -> Result<()> {
         let take_in = || {
             let mut runtime = self.lock();
             // A round can add a pidfd that is ready already. The bound keeps a storm from starving requests.

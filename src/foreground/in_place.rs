@@ -11,7 +11,7 @@ use super::job::CommandExit;
 use super::signals::{Caught, Signals};
 use super::status;
 use crate::api::{Cause, Code, Error, Launch, LaunchFailure, ProcessReport, Result, Run, State, Until};
-use crate::client::{Approach, Client, Request, Retry, run_path};
+use crate::client::{Client, Request, Retry, run_path};
 use crate::linux::caller::{self, Reach};
 use crate::linux::cgroup::group::Group;
 use crate::linux::pidfd::Pidfd;
@@ -87,7 +87,7 @@ impl InPlaceRun<'_> {
             isolate_signals: self.launch.isolate_signals,
         };
         let Child { pidfd, report, hold, .. } =
-            spawn::in_place(&command, self.shares_pids().await).map_err(NotExecuted::Launch)?;
+            spawn::in_place(&command, self.client.shares_pids()).map_err(NotExecuted::Launch)?;
         let ended = reactor::register(&pidfd, Interest::READABLE);
         let mut refusal = None;
         if let Some(hold) = hold {
@@ -104,12 +104,6 @@ impl InPlaceRun<'_> {
         let _ = ended.readable().await;
         let _ = pidfd.reap_child();
         Err(refusal.unwrap_or(NotExecuted::Launch(failure)))
-    }
-
-    /// Whether the daemon is in this pid namespace. The kernel gives the pid of a peer outside it as 0.
-    async fn shares_pids(&self) -> bool {
-        let daemon = self.client.clone().without_autostart().dial(Approach::First).await;
-        daemon.is_ok_and(|socket| socket.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid > 0)))
     }
 
     async fn report(&self, report: ProcessReport, pidfd: Option<&Pidfd>) -> Result<Run> {

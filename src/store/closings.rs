@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Store, StoredEvent, json};
 use crate::api::{Event, Item, Result, Run, Time};
+use crate::rules::Record;
 use crate::rules::items::Closed;
 
 /// Items of one run that close together, in the order of their events.
@@ -25,6 +26,11 @@ pub struct Closing {
 }
 
 impl Closing {
+    pub fn new(first_seq: u64, epoch: &str, time: Time, run: Option<&Record>, items: &[Closed]) -> Self {
+        let (epoch, run) = (epoch.to_owned(), run.map(Record::brief_view));
+        Self { first_seq, epoch, time, run, items: items.to_vec(), done: 0 }
+    }
+
     pub fn last_seq(&self) -> u64 {
         self.first_seq + self.items.len() as u64 - 1
     }
@@ -37,13 +43,20 @@ impl Closing {
 }
 
 impl Store {
-    /// Rewrites the item at `index`, and adds its event.
-    pub fn write_closed(&self, closing: &Closing, index: usize) -> Result<StoredEvent> {
+    /// The event that closes the item at `index`.
+    pub fn event_of_closed(&self, closing: &Closing, index: usize) -> Result<Event> {
         let Closed { id, state, .. } = &closing.items[index];
         let item = self.item(id)?.map(|item| closing.apply(index, item));
-        item.iter().try_for_each(|item| self.update_item(item))?;
         let (seq, epoch, run) = (closing.first_seq + index as u64, closing.epoch.clone(), closing.run.clone());
-        self.insert_event(&Event { seq, epoch, time: closing.time, kind: format!("item.{state}"), run, item })
+        Ok(Event { seq, epoch, time: closing.time, kind: format!("item.{state}"), run, item })
+    }
+
+    /// Rewrites the item at `index`, and adds its event.
+    pub fn write_closed(&self, closing: &Closing, index: usize) -> Result<StoredEvent> {
+        let event = self.event_of_closed(closing, index)?;
+        event.item.iter().try_for_each(|item| self.update_item(item))?;
+        let stored = StoredEvent::of(&event)?;
+        self.insert_event(&stored).map(|()| stored)
     }
 
     pub fn insert_closing(&self, closing: &Closing) -> Result<()> {

@@ -11,17 +11,19 @@ use crate::lifecycle::Time;
 pub struct StoredEvent {
     pub seq: u64,
     pub epoch: String,
+    pub time: Time,
     pub json: String,
 }
 
+impl StoredEvent {
+    pub fn of(event: &Event) -> Result<Self> {
+        Ok(Self { seq: event.seq, epoch: event.epoch.clone(), time: event.time, json: json(event)? })
+    }
+}
+
 impl Store {
-    pub fn insert_event(&self, event: &Event) -> Result<StoredEvent> {
-        let stored = StoredEvent { seq: event.seq, epoch: event.epoch.clone(), json: json(event)? };
-        self.execute(
-            "INSERT INTO events VALUES (?, ?, ?, ?)",
-            params![stored.seq, stored.epoch, event.time.as_micros(), stored.json],
-        )?;
-        Ok(stored)
+    pub fn insert_event(&self, StoredEvent { seq, epoch, time, json }: &StoredEvent) -> Result<()> {
+        self.execute("INSERT INTO events VALUES (?, ?, ?, ?)", params![seq, epoch, time.as_micros(), json]).map(drop)
     }
 
     /// The last event that was pruned and the last that was written, or 0.
@@ -32,12 +34,13 @@ impl Store {
 
     /// The events after `seq` and up to `last`, until they add up to `bytes`.
     pub fn events_after(&self, seq: u64, last: u64, bytes: usize) -> Result<Vec<StoredEvent>> {
-        let sql = "SELECT seq, epoch, event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq";
+        let sql = "SELECT seq, epoch, time, event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq";
         let mut statement = self.connection.prepare_cached(sql)?;
         let mut rows = statement.query([seq, last])?;
         let (mut events, mut total) = (Vec::new(), 0);
         while let Some(row) = rows.next()?.filter(|_| total < bytes) {
-            let event = StoredEvent { seq: row.get(0)?, epoch: row.get(1)?, json: row.get(2)? };
+            let time = Time::from_micros(row.get(2)?);
+            let event = StoredEvent { seq: row.get(0)?, epoch: row.get(1)?, time, json: row.get(3)? };
             total += event.json.len();
             events.push(event);
         }
@@ -48,12 +51,16 @@ impl Store {
         self.execute("INSERT OR REPLACE INTO epochs VALUES (?, ?)", params![first_seq, epoch]).map(drop)
     }
 
-    /// The last event that a client can have seen during an earlier `epoch`. None if that is not in this history.
-    pub fn end_of_epoch(&self, epoch: &str) -> Result<Option<u64>> {
-        let sql = "SELECT coalesce((SELECT min(first_seq) - 1 FROM epochs WHERE first_seq > this.first_seq),
-                                   (SELECT max(seq) FROM events))
-                   FROM epochs AS this WHERE epoch = ?";
-        self.one(sql, [epoch], |row| row.get(0))
+    pub fn last_epoch(&self) -> Result<Option<String>> {
+        self.one("SELECT epoch FROM epochs ORDER BY first_seq DESC LIMIT 1", [], |row| row.get(0))
+    }
+
+    /// The last event that a client can have seen during an earlier `epoch`, in a history that ends at `head`.
+    /// None if the epoch is not in this history.
+    pub fn end_of_epoch(&self, epoch: &str, head: u64) -> Result<Option<u64>> {
+        let sql = "SELECT coalesce((SELECT min(first_seq) - 1 FROM epochs WHERE first_seq > this.first_seq), ?2)
+                   FROM epochs AS this WHERE epoch = ?1";
+        self.one(sql, params![epoch, head], |row| row.get(0))
     }
 
     /// The first event that was recorded after `cutoff`.

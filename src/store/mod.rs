@@ -4,6 +4,7 @@ mod agents;
 mod closings;
 mod events;
 mod items;
+mod journal;
 mod runs;
 
 use std::cell::Cell;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 
 pub use closings::Closing;
 pub use events::StoredEvent;
+pub use journal::{Entry, Journal};
 
 use crate::api::{Code, Error, Result};
 use crate::config::Durability;

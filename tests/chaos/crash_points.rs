@@ -74,6 +74,7 @@ fn every_crash_point_fires_and_breaks_no_promise() {
     for step in [
         "daemon.launch",
         "daemon.exit",
+        "daemon.journal",
         "daemon.stop",
         "daemon.recovery",
         "daemon.upgrade",

@@ -6,6 +6,7 @@ pub mod common;
 mod daemon_death;
 mod formats;
 mod hung;
+mod journal;
 mod keeper_death;
 mod keeper_limits;
 mod log_room;

@@ -181,12 +181,13 @@ async fn report_process(
     Body(report): Body<ProcessReport>,
 ) -> Result<Json<Run>> {
     let pidfd = passed.take()?.pop();
-    let reported = daemon.command(|runtime| {
+    // The answer tells of the very change that the journal may hold, so it does not wait for the database.
+    daemon.take_in_exits().await?;
+    daemon.change(|runtime| {
         let id = target.find(runtime)?;
         runtime.report_process(id, &target.caller, report, pidfd)?;
-        runtime.view(id)
-    });
-    reported.await.map(Json)
+        runtime.view(id).map(Json)
+    })
 }
 
 /// Record a process that vigil did not launch as a run.

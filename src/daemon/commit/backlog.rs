@@ -10,13 +10,18 @@ use crate::store::{Closing, Store};
 const STEP_BYTES: usize = 256 << 10;
 
 /// About how many bytes are written for the item at `index`, if its event has `run_bytes` about the run.
-pub fn cost(closing: &Closing, index: usize, run_bytes: usize) -> usize {
+fn cost(closing: &Closing, index: usize, run_bytes: usize) -> usize {
     1024 + run_bytes + 2 * closing.items[index].bytes
 }
 
 /// The size of what each event of `closing` says about the run.
-pub fn run_bytes(closing: &Closing) -> usize {
+fn run_bytes(closing: &Closing) -> usize {
     serde_json::to_vec(&closing.run).map_or(0, |json| json.len())
+}
+
+pub fn whole_cost(closing: &Closing) -> usize {
+    let run_bytes = run_bytes(closing);
+    (0..closing.items.len()).map(|index| cost(closing, index, run_bytes)).sum()
 }
 
 #[derive(Default)]

@@ -62,12 +62,16 @@ impl Feed {
             let frame = frame(event);
             self.recent_bytes += frame.len();
             self.recent.push_back(frame.into());
-            while self.recent_bytes > RECENT_BYTES {
-                self.recent_bytes -= self.recent.pop_front().map_or(0, |frame| frame.len());
-            }
         }
         self.head = head;
         self.readable.send_if_modified(|known| std::mem::replace(known, readable) != readable);
+    }
+
+    /// Lets old events go. The database must have all of them.
+    pub fn trim(&mut self) {
+        while self.recent_bytes > RECENT_BYTES {
+            self.recent_bytes -= self.recent.pop_front().map_or(0, |frame| frame.len());
+        }
     }
 
     /// The event after which a follower starts: its cursor's, if that is in this history.
@@ -77,7 +81,7 @@ impl Feed {
             return Ok(floor);
         };
         let end = match cursor.epoch.as_deref().filter(|epoch| *epoch != self.epoch) {
-            Some(epoch) => store.end_of_epoch(epoch)?,
+            Some(epoch) => store.end_of_epoch(epoch, self.head)?,
             None => Some(self.head()),
         };
         if cursor.seq < floor {

@@ -1,7 +1,9 @@
 //! Committing: a state, its cascade and its events are one transaction, and nobody hears of them before it.
+//! An end is committed to the [`Journal`] where it fits, and all else to the database.
 
 mod backlog;
 mod feed;
+mod journal;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::linux::clock;
 use crate::rules::Record;
 use crate::rules::items::Closed;
 use crate::rules::tree::Tree;
-use crate::store::{Closing, Store, StoredEvent};
+use crate::store::{Closing, Journal, Store, StoredEvent};
 
 /// The bytes of closed items that one transaction writes. Cascades past that go to the backlog.
 const INLINE_BYTES: usize = 256 << 10;
@@ -33,6 +35,7 @@ pub enum Change {
 /// The database, and the changes that wait for it. They outlast a failed commit, so records catch up when it works again.
 pub struct Commits {
     pub store: Store,
+    pub journal: Journal,
     pub feed: Feed,
     changes: Vec<Change>,
     /// The runs whose record has changed, and those of them that have ended.
@@ -42,6 +45,8 @@ pub struct Commits {
     error: Option<Error>,
     /// Whether the pause after that is over.
     may_retry: bool,
+    /// Whether the database refused the last transaction, which may have held only a request's own changes.
+    is_refusing: bool,
     /// The runs that have changed, or been refused again, while commits fail.
     refused: BTreeSet<RunId>,
     backlog: Backlog,
@@ -54,15 +59,31 @@ pub struct Committed {
 }
 
 impl Commits {
-    pub fn new(store: Store) -> Result<Self> {
+    pub fn new(store: Store, journal: Journal) -> Result<Self> {
         let (mut head, mut backlog) = (store.event_range()?.1, Backlog::default());
         for closing in store.closings()? {
             head = head.max(closing.last_seq());
             backlog.push(closing);
         }
-        let feed = Feed::new(head, backlog.written_to().unwrap_or(head));
+        let mut feed = Feed::new(head, backlog.written_to().unwrap_or(head));
+        for entry in journal.entries() {
+            head += entry.events.len() as u64;
+            feed.publish(&entry.events, head, head);
+        }
         let (changes, (dirty, ended, refused)) = (vec![Change::DaemonStarted], Default::default());
-        Ok(Self { store, feed, changes, dirty, ended, error: None, may_retry: false, refused, backlog })
+        Ok(Self {
+            store,
+            journal,
+            feed,
+            changes,
+            dirty,
+            ended,
+            error: None,
+            may_retry: false,
+            is_refusing: false,
+            refused,
+            backlog,
+        })
     }
 
     pub fn save(&mut self, id: RunId) {
@@ -87,6 +108,10 @@ impl Commits {
     /// The runs that have a change which is not committed.
     pub fn unrecorded(&self) -> &BTreeSet<RunId> {
         &self.dirty
+    }
+
+    pub fn holds_an_end(&self) -> bool {
+        !self.ended.is_empty()
     }
 
     pub fn holds_end_of(&self, id: RunId) -> bool {
@@ -123,7 +148,17 @@ impl Commits {
         (self.error, self.may_retry, self.refused) = (Some(error), false, self.dirty.clone());
     }
 
-    /// Commits what is pending together with what `write` adds. If it fails, nothing has changed.
+    /// Whether the journal has something that the database lacks.
+    pub fn is_behind(&self) -> bool {
+        !self.journal.entries().is_empty()
+    }
+
+    /// Whether it is, and no failure says to wait.
+    pub fn can_catch_up(&self) -> bool {
+        self.is_behind() && self.error.is_none()
+    }
+
+    /// Commits the journal's entries and what is pending, together with what `write` adds. If it fails, nothing has changed.
     pub fn transact<T>(
         &mut self,
         tree: &Tree,
@@ -132,17 +167,22 @@ impl Commits {
         let (store, epoch, seq, now) = (&self.store, self.feed.epoch(), self.feed.head(), clock::wall());
         let (events, deferred, runs, inline_bytes) = Default::default();
         let mut transaction = Transaction { store, tree, epoch, now, seq, events, deferred, runs, inline_bytes };
-        let value = store.transact(|| {
+        let committed = store.transact(|| {
+            self.journal.write_to(store)?;
             self.changes.iter().try_for_each(|change| transaction.write(change))?;
             self.dirty.iter().filter_map(|id| tree.get(*id)).try_for_each(|record| store.update_run(record))?;
             let value = write(&mut transaction)?;
             crash_point!("daemon.commit.begun");
             Ok(value)
-        })?;
+        });
+        self.is_refusing = committed.as_ref().is_err_and(|error| error.code == Code::StorageFull);
+        let value = committed?;
         crash_point!("daemon.commit.done");
         let Transaction { seq, events, deferred, mut runs, .. } = transaction;
         deferred.into_iter().for_each(|closing| self.backlog.push(closing));
         self.feed.publish(&events, seq, self.backlog.written_to().unwrap_or(seq));
+        self.feed.trim();
+        runs.extend(self.journal.take_stored().iter().flat_map(|entry| &entry.records).map(|record| record.id));
         if self.error.take().is_some() {
             tracing::info!("the database can be written again");
             self.store.set_patient(true);
@@ -166,7 +206,7 @@ impl Commits {
 
     /// An item that was read from the store, as it is committed.
     pub fn current(&self, item: Item) -> Item {
-        self.backlog.correct(item)
+        self.journal.item(&item.id).cloned().unwrap_or_else(|| self.backlog.correct(item))
     }
 
     pub fn item(&self, id: &str) -> Result<Item> {
@@ -200,7 +240,9 @@ impl Transaction<'_> {
     pub fn event(&mut self, kind: String, run: Option<Run>, item: Option<Item>) -> Result<()> {
         self.seq += 1;
         let event = Event { seq: self.seq, epoch: self.epoch.to_owned(), time: self.now, kind, run, item };
-        self.events.push(self.store.insert_event(&event)?);
+        let stored = StoredEvent::of(&event)?;
+        self.store.insert_event(&stored)?;
+        self.events.push(stored);
         Ok(())
     }
 
@@ -223,13 +265,10 @@ impl Transaction<'_> {
         if items.is_empty() {
             return Ok(());
         }
-        let (epoch, view) = (self.epoch.to_owned(), self.tree.get(run).map(Record::brief_view));
-        let closing =
-            Closing { first_seq: self.seq + 1, epoch, time: self.now, run: view, items: items.to_vec(), done: 0 };
+        let closing = Closing::new(self.seq + 1, self.epoch, self.now, self.tree.get(run), items);
         self.seq = closing.last_seq();
         self.runs.insert(run);
-        let run_bytes = backlog::run_bytes(&closing);
-        self.inline_bytes += (0..items.len()).map(|index| backlog::cost(&closing, index, run_bytes)).sum::<usize>();
+        self.inline_bytes += backlog::whole_cost(&closing);
         if self.inline_bytes > INLINE_BYTES {
             self.store.insert_closing(&closing)?;
             self.deferred.push(closing);

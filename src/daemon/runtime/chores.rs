@@ -40,7 +40,9 @@ pub enum Upkeep {
     Leftovers,
     /// Remove the notes of stops that have been recorded since.
     StopNotes,
-    /// Empty the write-ahead log, which still holds what was deleted.
+    /// Make the journal, or erase from it what the database has.
+    Journal,
+    /// Empty the write-ahead log and the journal, which still hold what was deleted.
     Erase,
 }
 
@@ -85,7 +87,7 @@ impl Runtime {
     pub fn has_chores(&self) -> bool {
         let Chores { ended, unlogged, upkeep, looked_at, .. } = &self.chores;
         let log_has_grown = self.commits.store.bytes_to_checkpoint().abs_diff(*looked_at) >= DISK_LOOK_BYTES;
-        !ended.is_empty() || !unlogged.is_empty() || !upkeep.is_empty() || log_has_grown
+        !ended.is_empty() || !unlogged.is_empty() || !upkeep.is_empty() || log_has_grown || self.commits.can_catch_up()
     }
 
     pub(super) fn has_urgent_chores(&self) -> bool {
@@ -100,6 +102,8 @@ impl Runtime {
     pub(super) fn do_a_chore(&mut self) {
         let until = Instant::now() + SLICE;
         if self.checkpoint_if_due() {
+        } else if self.commits.can_catch_up() {
+            let _ = self.commit();
         } else if self.can_write_backlog() {
             self.keep_up(Upkeep::Backlog);
         } else if !self.chores.unlogged.is_empty() {
@@ -155,10 +159,14 @@ impl Runtime {
         let result = match upkeep {
             Upkeep::Backlog => self.write_backlog().map_err(io::Error::other),
             Upkeep::Leftovers => self.remove_leftovers(),
-            // The commit that ends the failure asks for this again.
-            Upkeep::StopNotes if self.commits.error().is_some() => Ok(()),
+            // The commit that ends the failure asks for these again.
+            Upkeep::StopNotes | Upkeep::Journal if self.commits.error().is_some() => Ok(()),
             Upkeep::StopNotes => self.cgroups.remove_stop_notes(),
-            Upkeep::Erase => self.commits.store.checkpoint(true).map_err(io::Error::other),
+            // vigil works without a journal, and the next transaction asks for this again.
+            Upkeep::Journal => self.commits.journal.tidy().or(Ok(())),
+            Upkeep::Erase => {
+                self.commits.store.checkpoint(true).map_err(io::Error::other).and(self.commits.journal.erase())
+            }
         };
         match result {
             Ok(()) => {
@@ -259,6 +267,8 @@ impl Runtime {
             && !record.is_open()
             && !is_held
             && !has_children
+            // Until the database has its end, only the tree can answer for it.
+            && self.commits.journal.record(id).is_none()
         {
             self.forget(id);
         }

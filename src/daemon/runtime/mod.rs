@@ -24,7 +24,7 @@ pub use self::view::Snapshot;
 use super::act::{self, Actions, Termed};
 use super::budget::Descriptors;
 use super::cgroups::{Cgroups, StopNote};
-use super::commit::{Commits, Transaction};
+use super::commit::{Commits, Committed, Transaction};
 use super::link::Link;
 use super::metrics::Metrics;
 use super::runs::Runs;
@@ -101,7 +101,7 @@ impl Runtime {
         let mut until = None;
         loop {
             if self.commits.is_due() {
-                let _ = self.commit();
+                let _ = if self.commits.holds_an_end() { self.commit_soonest() } else { self.commit() };
             }
             self.note_unrecorded_stops();
             let in_time = Instant::now() < *until.get_or_insert_with(|| Instant::now() + SLICE);
@@ -160,9 +160,19 @@ impl Runtime {
         result.ok()
     }
 
-    /// Commits what is pending now, even if the last try failed.
+    /// As [`Self::commit`], but what is pending may reach only the journal for now.
+    pub fn commit_soonest(&mut self) -> Result<()> {
+        match self.commits.commit_to_journal(&self.runs.tree) {
+            Some(committed) => self.follow_commit(committed),
+            None if self.commits.is_pending() => self.commit()?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Brings the database up to date now, even if the last try failed.
     pub fn commit(&mut self) -> Result<()> {
-        if !self.commits.is_pending() {
+        if !self.commits.is_pending() && !self.commits.is_behind() {
             return Ok(());
         }
         self.transact(|_| Ok(())).inspect_err(|error| {
@@ -181,6 +191,14 @@ impl Runtime {
             self.watch.set(Timer::Commit, None);
             self.chores.add(Upkeep::StopNotes);
         }
+        if self.commits.journal.is_untidy() {
+            self.chores.add(Upkeep::Journal);
+        }
+        self.follow_commit(committed);
+        Ok(value)
+    }
+
+    fn follow_commit(&mut self, committed: Committed) {
         for id in &committed.runs {
             self.runs.notify(*id);
             self.release_soon(*id);
@@ -189,7 +207,6 @@ impl Runtime {
             self.actions.unblock_replacements();
         }
         self.chores.log_later(committed.changes);
-        Ok(value)
     }
 
     /// While commits fail, a stop is noted in the kernel before it acts. Otherwise a daemon that followed this one
@@ -214,6 +231,8 @@ impl Runtime {
         while self.has_work() {
             self.work();
         }
+        let _ = self.commit();
+        self.keep_up(Upkeep::Journal);
         let emptied = self.closing
             && !self.commits.is_pending()
             && !self.runs.tree.live_records().any(|record| record.cgroup.is_some());

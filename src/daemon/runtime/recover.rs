@@ -26,7 +26,7 @@ use crate::protocol::keeper::{Phase, Request};
 use crate::rules::owners::Role;
 use crate::rules::{Origin, Record, admission};
 use crate::start::home_root::Owner;
-use crate::store::{self, Store};
+use crate::store::{self, Journal, Store};
 
 type Holdings = HashMap<RunId, Holding>;
 
@@ -60,8 +60,15 @@ impl Runtime {
     pub fn recover(home: Home, config: Config) -> Result<Self> {
         // A database that is refused leaves the keeper and its agents untouched.
         let store = Store::open(&home.database(), config.durability)?;
-        let read = || Ok((store.open_runs()?, store.last_run_number()?, Commits::new(store)?));
-        let (records, last_number, commits) = read().map_err(store::in_file(&home.database()))?;
+        let journal = Journal::read(&home.database(), &store, config.durability)?;
+        let read = || Ok((store.open_runs()?, store.last_run_number()?, Commits::new(store, journal)?));
+        let (mut records, last_number, commits) = read().map_err(store::in_file(&home.database()))?;
+        for record in &mut records {
+            commits
+                .journal
+                .record(record.id)
+                .inspect(|&newer| *record = Record { number: record.number, ..newer.clone() });
+        }
         let mut watch = Watch::new().map_err(failed("watch for events (see `vigil doctor` for the inotify limits)"))?;
         let descriptors = Descriptors::default();
         let mut link = Link::new(home.clone(), descriptors.clone());
@@ -103,7 +110,10 @@ impl Runtime {
         self.follow_steps();
 
         let mut notes = self.cgroups.stop_notes().map_err(failed("read the stops that were not recorded"))?;
-        notes.retain(|(_, note)| note.seq == self.commits.feed.head());
+        // The journal's last entry may be one whose write was reported as failed, and so be older than a note.
+        let head = self.commits.feed.head();
+        let unsure = self.commits.journal.entries().last().map_or(0, |entry| entry.events.len() as u64);
+        notes.retain(|(_, note)| [head, head - unsure].contains(&note.seq));
         let (after_exit, before_exit) = notes.into_iter().partition(|(_, note)| note.after_exit);
         self.repeat_stops(before_exit);
         ids.iter().for_each(|id| self.find_client(*id));
@@ -122,6 +132,7 @@ impl Runtime {
         }
         crash_point!("daemon.recovery.committed");
         self.keep_up(Upkeep::Leftovers);
+        self.keep_up(Upkeep::Journal);
         [Upkeep::StopNotes, Upkeep::Erase].into_iter().for_each(|upkeep| self.chores.add(upkeep));
         Ok(())
     }

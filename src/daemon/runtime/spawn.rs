@@ -216,7 +216,7 @@ impl Runtime {
                 self.main_ended(id, Some(exit), clock::now());
             }
         }
-        self.commit()
+        self.commit_soonest()
     }
 }
 

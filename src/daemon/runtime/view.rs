@@ -94,7 +94,9 @@ impl Runtime {
             Some(node) => self.view_of(&self.snapshot(&node.record)),
             None => self.record(id)?.view(),
         };
-        Ok(Run { archived: !run.state.is_live() && self.commits.store.is_archived(&run.name)?, ..run })
+        // Archiving is a transaction, so it has not happened since an end that only the journal has.
+        let may_be_archived = !run.state.is_live() && !self.commits.journal.has_end_of(id);
+        Ok(Run { archived: may_be_archived && self.commits.store.is_archived(&run.name)?, ..run })
     }
 
     pub fn status(&self) -> Status {
