@@ -151,6 +151,18 @@ fn a_process_that_stays_in_vigils_cgroup_is_spared_and_the_last_stop_says_so() {
 }
 
 #[test]
+fn a_keeper_that_hears_of_the_last_stop_late_revives_no_daemon() {
+    let vigil = Vigil::started();
+    let (daemon, keeper) = (vigil.daemon(), vigil.keeper());
+    keeper.suspend();
+    vigil.post("/v1/daemon/stop", json!({"all": true})).expect(200);
+    daemon.wait();
+    keeper.signal(Signal::CONT);
+    keeper.wait();
+    assert!(cgroup::pids(vigil.root.join("daemon")).is_empty());
+}
+
+#[test]
 fn vigil_logs_to_a_file_in_the_home_at_the_level_asked_for() {
     let logged = |level: &str| {
         let vigil = Vigil::new().with_env("VIGIL_LOG", level);

@@ -167,6 +167,8 @@ impl Keeper {
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
             self.release(id);
         }
+        // The daemon may be gone by the time that this is read, and must not be taken for one that died.
+        self.revival.goodbye();
         self.done = true;
     }
 
