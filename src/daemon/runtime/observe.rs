@@ -218,7 +218,9 @@ impl Runtime {
         let (ended, was_frozen) = (life.main_has_ended(), life.is_frozen());
         let read = Events::read(group.dir()).and_then(|events| {
             self.read_oom(id, false)?;
-            Ok((if ended { self.read_rest(id)? } else { Rest::Something }, events.frozen))
+            // A subagent that wakes to die makes the tree read as thawed, while the run's own processes stay frozen.
+            let frozen = events.frozen || was_frozen && Events::read(&group.main())?.frozen;
+            Ok((if ended { self.read_rest(id)? } else { Rest::Something }, frozen))
         });
         if let Some((rest, frozen)) = self.or_retry(id, "read its cgroup", read) {
             self.observe(id, Observation::Cgroup { rest, frozen });
