@@ -1,5 +1,6 @@
 //! `vigil apply`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::table::{Field, Table};
@@ -37,6 +38,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let apply = Apply { prune: args.prune, dry_run: args.dry_run, ..manifest::load(&args.file, cx.host().is_some())? };
     let applied = cx.client()?.apply(&apply).await?;
     cx.print(&applied, || describe(&applied))?;
+    cx.warn(applied.agents.iter().flat_map(|step| &step.warnings).collect::<BTreeSet<_>>());
     let failures: Vec<_> = applied.agents.iter().filter_map(|step| step.error.as_ref()).collect();
     failures.iter().for_each(|error| cx.report(error));
     Ok(if failures.is_empty() { status::SUCCESS } else { status::FAILURE })

@@ -71,6 +71,13 @@ impl Context {
         output::complain(line + "\n");
     }
 
+    /// Passes on a launch's warnings, on standard error. Under `--json` they are part of the answer.
+    pub fn warn<'a>(&self, warnings: impl IntoIterator<Item = &'a String>) {
+        for warning in warnings.into_iter().filter(|_| !self.json) {
+            output::note(format_args!("warning: {}", text::escape(warning)));
+        }
+    }
+
     /// For a verb whose exit status is a run's own: reports vigil's own failure, and makes its status 125.
     pub fn or_125(&self, outcome: Outcome) -> Outcome {
         outcome.or_else(|error| {

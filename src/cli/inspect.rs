@@ -66,6 +66,7 @@ fn launch(run: &Run) -> Vec<Line> {
         ("directory", run.cwd.as_ref().map(text::plain).into()),
         ("labels", list(run.labels.iter().map(|(key, value)| Some(format!("{key}={value}"))))),
         ("flags", list(flags.map(|(set, name)| set.then(|| name.to_owned())))),
+        ("warnings", run.warnings.join(". ").into()),
         ("pid", run.pid.map(|pid| pid.to_string()).into()),
         ("cgroup", run.cgroup.as_ref().map(text::plain).into()),
     ]

@@ -1,8 +1,10 @@
 //! `vigil restart`.
 
 use super::each::Target;
+use super::start::Variables;
 use super::stop::Manner;
 use super::{Context, Outcome};
+use crate::api::Relaunch;
 
 /// Stop an agent and launch it again
 ///
@@ -11,15 +13,20 @@ use super::{Context, Outcome};
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil restart reviewer
+  vigil restart reviewer --env MODEL=large --unset-env DEBUG
   vigil restart reviewer --if-idle --reason "new prompt""#)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     manner: Manner,
+    #[command(flatten)]
+    variables: Variables,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let run = cx.client()?.restart(&args.target.reference, &args.manner.into()).await?;
+    let relaunch = Relaunch::new(args.manner.into(), args.variables.into());
+    let run = cx.client()?.restart_with(&args.target.reference, &relaunch).await?;
+    cx.warn(&run.warnings);
     cx.print(&run, || run.id)
 }

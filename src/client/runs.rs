@@ -3,7 +3,8 @@
 use super::exchange::decode;
 use super::{Client, Request, Retry, fresh_key, run_path};
 use crate::api::{
-    Code, Cursor, Kill, Launch, Page, Prune, Pruned, Result, Run, RunFilter, RunId, Stop, Track, Until, Wait, header,
+    Code, Cursor, EnvChanges, Kill, Launch, Page, Prune, Pruned, Relaunch, Result, Run, RunFilter, RunId, Stop, Track,
+    Until, Wait, header,
 };
 
 impl Client {
@@ -19,13 +20,38 @@ impl Client {
 
     /// Launches a new run of an ended agent.
     pub async fn start(&self, reference: &str) -> Result<Run> {
+        self.start_with(reference, &EnvChanges::default()).await
+    }
+
+    /// As [`Self::start`], with changes to the agent's environment.
+    pub async fn start_with(&self, reference: &str, changes: &EnvChanges) -> Result<Run> {
         let request = Request::post(run_path(reference, "/start")).header(header::IDEMPOTENCY_KEY, &fresh_key())?;
-        self.call(request.retry(Retry::Safe)).await
+        // An older daemon reads no body here, and would drop the changes in silence. Its `restart` refuses them.
+        if *changes != EnvChanges::default() {
+            self.require_env_changes().await?;
+        }
+        self.call(request.json(changes)?.retry(Retry::Safe)).await
+    }
+
+    /// The body is read before the name is looked up, and no agent has this one.
+    async fn require_env_changes(&self) -> Result<()> {
+        let body = serde_json::json!({ "env": {} });
+        match self.fetch(&Request::post(run_path("@none", "/restart")).json(&body)?.retry(Retry::Safe)).await {
+            Err(error) if error.code == Code::Invalid => {
+                Err(Code::Unsupported.error("the daemon is too old to change variables; run `vigil daemon upgrade`"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Stops an agent's run, and returns the one that replaces it.
     pub async fn restart(&self, reference: &str, stop: &Stop) -> Result<Run> {
-        self.call(Request::post(run_path(reference, "/restart")).json(stop)?).await
+        self.restart_with(reference, &Relaunch::new(stop.clone(), EnvChanges::default())).await
+    }
+
+    /// As [`Self::restart`], with changes to the agent's environment.
+    pub async fn restart_with(&self, reference: &str, relaunch: &Relaunch) -> Result<Run> {
+        self.call(Request::post(run_path(reference, "/restart")).json(relaunch)?).await
     }
 
     /// Records a process that vigil did not launch.

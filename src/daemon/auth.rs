@@ -13,11 +13,10 @@ use super::api::extract::{ItemId, Query, Ref};
 use super::budget::Term;
 use super::runtime::Runtime;
 use super::shared::Daemon;
-use crate::api::{AttachQuery, Code, Error, Result, Rlimit};
+use crate::api::{AttachQuery, Code, Error, Result};
 use crate::lifecycle::{Identity, RunId};
 use crate::linux::cgroup::{group, mount};
 use crate::linux::pidfd::Pidfd;
-use crate::linux::process;
 use crate::rules::access::{Request, Scope};
 use crate::rules::{Origin, Record};
 
@@ -89,14 +88,6 @@ impl Caller {
         let found =
             Identity::find(pid).and_then(|found| Ok(found.filter(|_| pidfd.owns_pid()).zip(Some(pidfd.has_ended()?))));
         found.map_err(unreadable("the caller"))?.filter(|(_, ended)| !ended).map(|(found, _)| found).ok_or_else(gone)
-    }
-
-    /// Its limit on descriptors, which its run gets too.
-    pub fn open_files(&self) -> Option<Rlimit> {
-        let Peer::Process(pid, pidfd) = &self.peer else {
-            return None;
-        };
-        process::open_files(*pid).filter(|_| pidfd.owns_pid()).map(Rlimit::from)
     }
 
     /// Its identity, if it is the `vigil exec` that started the run.

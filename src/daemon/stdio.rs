@@ -30,7 +30,10 @@ fn open(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
 }
 
 /// Pipes: a FIFO for each output, and a stdin that is empty unless the run is `interactive`.
-pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descriptors> {
+///
+/// The command must get no SIGPIPE even with both of vigil's processes dead, so it has to be a reader too. With
+/// `spare_readers` the keeper sees to that. An older one cannot, and gets outputs that are open for both.
+pub fn pipes(home: &Home, run: RunId, interactive: bool, spare_readers: bool) -> io::Result<Descriptors> {
     let mut made = Descriptors::new();
     if interactive {
         let (stdin, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
@@ -42,9 +45,9 @@ pub fn pipes(home: &Home, run: RunId, interactive: bool) -> io::Result<Descripto
     for (stream, theirs, ours) in OUTPUTS {
         let path = fifo(home, run, stream);
         rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
-        // As a reader too, the command never gets SIGPIPE, even with both of vigil's processes dead.
-        made.insert(theirs, open(&path, OFlags::RDWR)?);
         made.insert(ours, open(&path, OFlags::RDONLY | OFlags::NONBLOCK)?);
+        // Python's asyncio takes an output that becomes readable for one that was closed.
+        made.insert(theirs, open(&path, if spare_readers { OFlags::WRONLY } else { OFlags::RDWR })?);
     }
     Ok(made)
 }

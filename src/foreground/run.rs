@@ -32,7 +32,8 @@ fn setup_failed(error: io::Error) -> Error {
 }
 
 /// Gives the status to exit with. A command that could not be executed is the error `launch_failed`.
-pub async fn run(client: &Client, mut launch: Launch) -> Result<u8> {
+/// `launched` is called before the command has the terminal, and before any of its output is passed on.
+pub async fn run(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
     if launch.restart != Restart::Never {
         return Err(Code::Invalid.error("a foreground run ends with its command; add -d to use --restart"));
     }
@@ -52,6 +53,7 @@ pub async fn run(client: &Client, mut launch: Launch) -> Result<u8> {
         launched = launch_with(client, &launch, std::mem::take(&mut wiring.passed)) => launched?,
         caught = queue_signals(&signals, &mut early) => return Ok(caught.status()),
     };
+    launched(&run);
 
     let client = &client.waiting_for_room(true);
     let mut job = Job::new(client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;

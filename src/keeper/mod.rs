@@ -38,7 +38,7 @@ use crate::backoff::insist;
 use crate::home::Home;
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group;
-use crate::linux::{clock, reexec};
+use crate::linux::{attributes, clock, reexec};
 use crate::logs;
 
 /// Where whoever starts a keeper puts the listening `keeper.sock` and the held `keeper.lock`.
@@ -76,6 +76,7 @@ pub fn run(options: Options, state: Option<RawFd>) -> io::Result<()> {
     reexec::restore_name();
     crate::diagnostics::init(&options.home);
     room::raise_limits();
+    attributes::reset_tuning();
     let keeper = match state {
         Some(state) => Keeper::resume(options, state),
         None => Keeper::start(options),

@@ -192,6 +192,7 @@ fn clone(program: &Program, descriptors: &Descriptors) -> Result<spawn::Child, L
         umask: program.umask,
         open_files: Some(program.open_files.map_or(OPEN_FILES, |limit| (limit.soft, limit.hard))),
         ignore_hangup: program.ignore_hangup,
+        spare_readers: program.spare_readers,
     };
-    spawn::agent(&command, &session)
+    spawn::agent(&command, &session, &program.attributes)
 }

@@ -1,5 +1,6 @@
 //! Pure types and the state machine. Nothing here does I/O or reads a clock.
 
+mod attributes;
 mod id;
 mod item;
 mod machine;
@@ -13,6 +14,7 @@ mod time;
 mod units;
 mod watchdog;
 
+pub use attributes::{Attributes, Confinement, Groups, ResourceLimits, Space, Surroundings, UNLIMITED};
 pub use id::{Identity, RunId, check_name};
 pub use item::{ItemKind, ItemState};
 pub use machine::Life;

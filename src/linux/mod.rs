@@ -1,6 +1,7 @@
 //! Safe wrappers for what vigil asks of the kernel. All `unsafe` is below this module, and no policy.
 #![allow(unsafe_code)]
 
+pub mod attributes;
 pub mod caller;
 pub mod cgroup;
 pub mod child;
@@ -15,5 +16,6 @@ pub mod reexec;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
+pub mod surroundings;
 pub mod systemd;
 pub mod terminal;

@@ -7,10 +7,12 @@ use std::os::fd::OwnedFd;
 use serde::{Deserialize, Serialize};
 
 use super::api::{Descriptor, Rlimit, Stream, Text, TtySize};
-use crate::lifecycle::{Exit, LaunchFailure, Moment, Mono, RunId};
+use crate::lifecycle::{Attributes, Exit, LaunchFailure, Moment, Mono, RunId};
 
 /// The newest version of this protocol that this build speaks.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
+/// The first version whose launches carry attributes and spare readers.
+pub const WITH_ATTRIBUTES: u32 = 2;
 
 /// A run's descriptors by purpose.
 pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
@@ -43,7 +45,7 @@ pub enum Request {
     /// now until [`Notice::Closed`], and a second launch of it is ignored.
     Launch {
         run: RunId,
-        program: Program,
+        program: Box<Program>,
         streams: Streams,
         /// What the descriptors sent with this are.
         descriptors: Vec<Descriptor>,
@@ -98,6 +100,12 @@ pub struct Program {
     /// Start with SIGHUP ignored, which a terminal's session leader sends to its group when it exits.
     #[serde(default)]
     pub ignore_hangup: bool,
+    /// The outputs are write-only FIFOs, of which the command is to inherit a reading end too. From protocol 2.
+    #[serde(default)]
+    pub spare_readers: bool,
+    /// From protocol 2. `open_files` stands in for one of its limits.
+    #[serde(default)]
+    pub attributes: Attributes,
     /// The cgroup directory to be born in.
     pub cgroup: Text,
 }
@@ -144,6 +152,8 @@ pub enum Notice {
     Failed { run: RunId, failure: LaunchFailure },
     /// A held process ended. `exit` is none when it was another's child, and the kernel no longer says.
     Exited { run: RunId, exit: Option<Exit>, at: Moment },
+    /// A signal has stopped or continued a held process. From protocol 2.
+    Suspension { run: RunId },
     /// The run is no longer held, and its log is complete.
     Closed { run: RunId, progress: Progress },
     /// The answer to a request with this `call` number.

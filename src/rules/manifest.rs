@@ -39,7 +39,7 @@ pub fn prepare(apply: &mut Apply, open_files: Option<Rlimit>) -> Result<()> {
 
 pub fn step(name: &str, action: ApplyAction, run: Option<&Run>) -> ApplyStep {
     let (run, state) = run.map(|run| (run.id, run.state)).unzip();
-    ApplyStep { name: name.to_owned(), action, changed: Vec::new(), run, state, error: None }
+    ApplyStep { name: name.to_owned(), action, changed: Vec::new(), run, state, error: None, warnings: Vec::new() }
 }
 
 /// The step for an agent that `manifest` declares, given its latest run and the launch that is stored for it.

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod admission;
 pub mod environment;
+pub mod inheritance;
 pub mod items;
 pub mod manifest;
 pub mod owners;

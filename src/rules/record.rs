@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Code, Error, Launch, Limits, Result, Run, Text, Usage};
-use crate::lifecycle::{Exit, Identity, Life, RunId};
+use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId};
 use crate::protocol::keeper::Streams;
 
 const BRIEF_COMMAND_BYTES: usize = 1024;
@@ -30,6 +30,8 @@ pub struct Declared {
     pub launch: Launch,
     /// The manifest that declares the agent.
     pub source: Option<String>,
+    /// Those of whoever first launched it.
+    pub attributes: Attributes,
 }
 
 /// All that is known of a run. It holds no environment.
@@ -64,6 +66,8 @@ pub struct Record {
     pub streams: Streams,
     /// It has ended, and a background subagent below it has not.
     pub draining: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Record {
@@ -93,6 +97,7 @@ impl Record {
             tree_usage: Usage::default(),
             streams: Streams::default(),
             draining: false,
+            warnings: Vec::new(),
         }
     }
 
@@ -182,6 +187,7 @@ impl Record {
             input_bytes: self.streams.progress.input_bytes,
             dropped_bytes: None,
             unrecorded: false,
+            warnings: self.warnings.clone(),
             items: None,
             processes: None,
         }

@@ -17,7 +17,7 @@ pub fn for_later(declared: &Declared, name: &str) -> Declared {
         foreground: None,
         ..declared.launch.clone()
     };
-    Declared { launch, source: declared.source.clone() }
+    Declared { launch, source: declared.source.clone(), attributes: declared.attributes.clone() }
 }
 
 /// The launch that follows the run `last`. It has the same parent and owner while they live.

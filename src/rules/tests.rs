@@ -215,7 +215,7 @@ fn the_next_run_keeps_its_isolation_when_its_parent_is_gone() {
     let top = world.launch(1, None, Launch { isolate_signals: true, ..plain() });
     let child = world.launch(2, Some(1), background());
     let next = |world: &World| {
-        let stored = Declared { launch: background(), source: None };
+        let stored = Declared { launch: background(), source: None, attributes: Default::default() };
         restart::next_launch(&world.tree, world.record(child), Some(stored), false).unwrap().launch
     };
     assert_eq!(next(&world).parent, Some(top.to_string()));

@@ -1,11 +1,21 @@
 //! The table of agents, and how to launch each.
 
 use rusqlite::params;
+use serde::{Deserialize, Serialize};
 
 use super::{Store, json};
-use crate::api::Result;
-use crate::lifecycle::RunId;
+use crate::api::{Launch, Result};
+use crate::lifecycle::{Attributes, RunId};
 use crate::rules::Declared;
+
+/// A row of `launches`: the request's own fields, and the caller's attributes beside them.
+#[derive(Serialize, Deserialize)]
+struct Stored<L, A> {
+    #[serde(flatten)]
+    launch: L,
+    #[serde(default)]
+    attributes: A,
+}
 
 impl Store {
     pub fn latest_run(&self, name: &str) -> Result<Option<RunId>> {
@@ -14,15 +24,17 @@ impl Store {
 
     /// None for an agent that vigil cannot launch: a tracked one, or one that was adopted from its cgroup.
     pub fn declared(&self, name: &str) -> Result<Option<Declared>> {
-        let launch = self.documents("SELECT launch FROM launches WHERE name = ?", [name])?.pop();
+        let stored: Option<Stored<Launch, Attributes>> =
+            self.documents("SELECT launch FROM launches WHERE name = ?", [name])?.pop();
         let source = self.one("SELECT source FROM agents WHERE name = ?", [name], |row| row.get(0))?.flatten();
-        Ok(launch.map(|launch| Declared { launch, source }))
+        Ok(stored.map(|Stored { launch, attributes }| Declared { launch, source, attributes }))
     }
 
     pub fn declare(&self, name: &str, declared: Option<&Declared>) -> Result<()> {
         match declared {
-            Some(declared) => {
-                self.execute("INSERT OR REPLACE INTO launches VALUES (?, ?)", params![name, json(&declared.launch)?])
+            Some(Declared { launch, attributes, .. }) => {
+                let stored = json(&Stored { launch, attributes })?;
+                self.execute("INSERT OR REPLACE INTO launches VALUES (?, ?)", params![name, stored])
             }
             None => self.execute("DELETE FROM launches WHERE name = ?", [name]),
         }?;

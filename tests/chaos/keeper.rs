@@ -143,7 +143,7 @@ fn launches_work_where_seccomp_refuses_clone3() {
     let run = vigil.sleeper(&[]);
     let agent = run.process();
     assert_eq!(cgroup::of(agent.pid).unwrap(), run.cgroup().join("main"));
-    until("only stdio", || agent.descriptors().len() == 3);
+    until("only stdio and its spare readers", || agent.descriptors().len() == 5);
     let script = "vigil exec --name inner -- cat /proc/self/cgroup; exit 4";
     let output = vigil.cli(&["run", "--", "sh", "-c", script]).exits(4).out();
     assert!(output.contains(&format!("{}/main", vigil.inspect("inner").id())), "{output}");

@@ -129,5 +129,5 @@ fn upgrades_leak_no_descriptor_to_vigil_or_to_agents() {
     until("the descriptors to be closed", || counts().iter().zip(before).all(|(now, before)| *now <= before));
     let gate = vigil.gate();
     let agent = vigil.json(&["run", "-d", "--", "cat", gate.path().to_str().unwrap()]).process();
-    until("only stdio and the gate", || agent.descriptors().iter().map(|(number, _)| *number).eq(0..=3));
+    until("only stdio, the gate and the spare readers", || agent.descriptors().len() == 6);
 }

@@ -101,7 +101,9 @@ fn an_agent_inherits_nothing_from_whoever_started_the_daemon() {
         assert_eq!(main.status(mask).unwrap(), "0000000000000000", "{mask}");
     }
     // The loader has a library open for a moment.
-    until("only the standard descriptors", || main.descriptors().iter().map(|(number, _)| *number).eq([0, 1, 2]));
+    let held = eventually("only its own descriptors", || Some(main.descriptors()).filter(|held| held.len() == 5));
+    let (numbers, files): (Vec<_>, Vec<_>) = held.into_iter().unzip();
+    assert_eq!((&numbers[..3], &files[3..]), (&[0, 1, 2][..], &files[1..3]));
     let environment = fs::read_to_string(format!("/proc/{}/environ", main.pid)).unwrap();
     assert!(!environment.contains("FIRST="), "{environment}");
     assert!(environment.contains(&format!("PATH={}:", binary().parent().unwrap().display())), "{environment}");

@@ -59,12 +59,12 @@ export class Api {
   }
 
   /** A new run of an ended agent. */
-  start(ref: string, options: LaunchOptions = {}): Promise<T.Run> {
-    return this.#post(runPath(ref, "/start"), undefined, once(options));
+  start(ref: string, { env, unset_env, ...options }: LaunchOptions & T.EnvChanges = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/start"), { env, unset_env }, once(options));
   }
 
-  restart(ref: string, stop: T.Stop = {}): Promise<T.Run> {
-    return this.#post(runPath(ref, "/restart"), stop, { retry: "never" });
+  restart(ref: string, relaunch: T.Relaunch = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/restart"), relaunch, { retry: "never" });
   }
 
   /** Records a process that vigil did not launch. */

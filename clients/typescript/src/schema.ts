@@ -745,6 +745,8 @@ export interface components {
             name: string;
             run: components["schemas"]["RunId"] | null;
             state: components["schemas"]["State"] | null;
+            /** @description Those of the run that the step launched. */
+            warnings?: string[];
         };
         /** @description What a run's terminal shows. */
         Capture: {
@@ -796,6 +798,18 @@ export interface components {
             /** @description Kept with it. */
             result?: components["schemas"]["Data"];
             state?: components["schemas"]["ItemState"] | null;
+        };
+        /**
+         * @description Changes to an agent's stored environment: the body of `POST /v1/runs/{ref}/start`, which may be empty.
+         *     They hold for its later runs too.
+         */
+        EnvChanges: {
+            /** @description Variables to set. */
+            env?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+            /** @description Variables to remove, unless `env` sets them. */
+            unset_env?: components["schemas"]["Text"][];
         };
         /** @description A failure: a code for programs and a message for people. */
         Error: {
@@ -1157,6 +1171,23 @@ export interface components {
              */
             runs: number;
         };
+        /** @description The body of `POST /v1/runs/{ref}/restart`, which may be empty: the fields of a stop and of a start. */
+        Relaunch: {
+            /** @description Variables to set, for the next run and later ones. */
+            env?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+            grace?: components["schemas"]["Span"] | null;
+            /** @description Refuse with `agent_busy` while an item is open. */
+            if_idle?: boolean;
+            /** @description Give TERM to the main process alone, and to the rest once it has ended. */
+            main_first?: boolean;
+            /** @description Stored with the run that is stopped. */
+            reason?: string | null;
+            /** @description Variables to remove, unless `env` sets them. */
+            unset_env?: components["schemas"]["Text"][];
+            wait?: components["schemas"]["Span"] | null;
+        };
         /**
          * @description When an ended run is replaced by a new one.
          * @enum {string}
@@ -1262,6 +1293,8 @@ export interface components {
             unrecorded?: boolean;
             /** @description What its own processes used. */
             usage: components["schemas"]["Usage"];
+            /** @description How it differs from a command that its caller had started itself, where vigil could not prevent that. */
+            warnings?: string[];
         };
         /**
          * @description A run's id: `r_` and 16 hexadecimal digits. Unlike a name, it is safe in a path.
@@ -2732,7 +2765,7 @@ export interface operations {
         };
         requestBody?: {
             content: {
-                "application/json": components["schemas"]["Stop"] | null;
+                "application/json": components["schemas"]["Relaunch"] | null;
             };
         };
         responses: {
@@ -2843,7 +2876,11 @@ export interface operations {
             };
             cookie?: never;
         };
-        requestBody?: never;
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["EnvChanges"] | null;
+            };
+        };
         responses: {
             /** @description The new run */
             201: {

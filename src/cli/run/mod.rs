@@ -38,6 +38,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         return cx.or_125(async { in_foreground(launch?, cx).await }.await);
     }
     let run = cx.client()?.launch(&launch?).await?;
+    cx.warn(&run.warnings);
     let ours = !cx.json && std::env::var_os("VIGIL_SOCKET").is_none();
     if let Some(warning) = run.cgroup.as_ref().filter(|_| ours).and_then(|dir| manager::logout_warning(dir.as_ref())) {
         output::note(warning);
@@ -47,7 +48,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 
 async fn in_foreground(launch: Launch, cx: &Context) -> Outcome {
     let client = cx.client()?;
-    match foreground::run::run(&client, launch).await {
+    match foreground::run::run(&client, launch, |run| cx.warn(&run.warnings)).await {
         Err(error @ Error { code: Code::LaunchFailed, run: Some(id), .. }) => {
             cx.report(&error);
             Ok(client.inspect(&id.to_string()).await.map_or(status::CANNOT_LAUNCH, |run| status::of_run(&run)))

@@ -1,10 +1,11 @@
 //! The options of `run` and `exec`, and the launch that they describe.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::{env, io};
 
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 
@@ -120,7 +121,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
+pub fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
     let bytes = text.as_bytes();
     let at = bytes.iter().position(|byte| *byte == b'=').filter(|at| *at > 0).ok_or("write it as NAME=VALUE")?;
     Ok((Text::from(bytes[..at].to_vec()).0, Text::from(bytes[at + 1..].to_vec()).0))
@@ -130,6 +131,15 @@ fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
 fn cores(text: &str) -> Result<f64, &'static str> {
     let cores = text.parse().ok().filter(|cores: &f64| cores.is_finite() && *cores > 0.0);
     cores.ok_or("write a number of cores above 0, such as 0.5")
+}
+
+/// The current directory by the name that the shell has for it, unless that no longer leads there.
+fn shells_directory() -> io::Result<PathBuf> {
+    let identity = |dir: &Path| dir.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let leads_here =
+        |dir: &PathBuf| dir.is_absolute() && identity(dir).is_some_and(|it| identity(".".as_ref()) == Some(it));
+    let real = env::current_dir()?;
+    Ok(env::var_os("PWD").map(PathBuf::from).filter(|dir| *dir != real && leads_here(dir)).unwrap_or(real))
 }
 
 /// `NAME=VALUE`.
@@ -161,12 +171,24 @@ impl Common {
 
     /// The caller's environment with the changes asked for.
     pub fn environment(&self) -> BTreeMap<OsString, OsString> {
-        let inherited = env::vars_os().filter(|(name, _)| !self.clear_env && !self.unset_env.contains(name));
+        let moved = self.cwd.as_ref().and_then(|_| self.directory().ok()).map(|dir| ("PWD".into(), dir.0));
+        let inherited =
+            env::vars_os().chain(moved).filter(|(name, _)| !self.clear_env && !self.unset_env.contains(name));
         inherited.chain(self.env.iter().cloned()).collect()
     }
 
+    /// The directory with its symbolic links kept, so that a restart follows a link that has moved.
     pub fn directory(&self) -> Result<Text> {
-        let found = self.cwd.as_ref().map_or_else(env::current_dir, std::path::absolute);
+        let found = match &self.cwd {
+            Some(dir) if dir.is_absolute() => Ok(dir.clone()),
+            Some(dir) => shells_directory().map(|current| current.join(dir)),
+            None => shells_directory(),
+        };
+        // `PWD` may hold no `..`, which after a link does not lead to the part before it.
+        let found = found.map(|dir| match dir.components().any(|part| part == Component::ParentDir) {
+            true => dir.canonicalize().unwrap_or(dir),
+            false => dir.components().collect(),
+        });
         found.map(Text::from).map_err(|error| {
             Code::Invalid.error(format!("cannot find the current directory: {error}; give an absolute --cwd"))
         })

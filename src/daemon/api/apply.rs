@@ -21,6 +21,7 @@ use crate::daemon::runtime::{LaunchRequest, Runtime};
 use crate::daemon::shared::{Daemon, Pace};
 use crate::protocol::keeper::Descriptors;
 use crate::rules::Declared;
+use crate::rules::inheritance::{Examined, open_files};
 use crate::rules::manifest::{self, name_of};
 
 /// Launches under way at once, so that a large manifest does not keep the daemon from other clients.
@@ -36,7 +37,8 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/v1/apply", tag = "runs", request_body = Apply,
     responses((status = 200, description = "What was done to each agent", body = Applied)))]
 async fn apply(State(daemon): Shared, caller: Caller, Body(mut apply): Body<Apply>) -> Result<Json<Applied>> {
-    manifest::prepare(&mut apply, caller.open_files())?;
+    let examined = daemon.change(|runtime| runtime.examine(&caller))?;
+    manifest::prepare(&mut apply, open_files(&examined.attributes))?;
     let turn = turn_of(&apply.manifest).lock_owned().await;
     let plan = plan(&daemon, &apply).await?;
     if apply.dry_run {
@@ -44,7 +46,7 @@ async fn apply(State(daemon): Shared, caller: Caller, Body(mut apply): Body<Appl
     }
     let work = super::to_its_end(async move {
         let _turn = turn;
-        Ok(carry_out(&daemon, apply, plan).await)
+        Ok(carry_out(&daemon, apply, &examined, plan).await)
     });
     Ok(Json(Applied { dry_run: false, agents: work.await? }))
 }
@@ -89,7 +91,7 @@ async fn plan(daemon: &Daemon, apply: &Apply) -> Result<Vec<ApplyStep>> {
 }
 
 /// Removals come first, to make room under any cap.
-async fn carry_out(daemon: &Daemon, apply: Apply, mut steps: Vec<ApplyStep>) -> Vec<ApplyStep> {
+async fn carry_out(daemon: &Daemon, apply: Apply, caller: &Examined, mut steps: Vec<ApplyStep>) -> Vec<ApplyStep> {
     let (declared, others) = steps.split_at_mut(apply.agents.len());
     let removals = others.iter_mut().filter(|step| step.action == ApplyAction::Remove);
     let removals: Vec<_> = removals.map(|step| remove(daemon, step)).collect();
@@ -99,7 +101,11 @@ async fn carry_out(daemon: &Daemon, apply: Apply, mut steps: Vec<ApplyStep>) -> 
     let mut launches = Vec::new();
     for (step, launch) in declared.iter_mut().zip(apply.agents) {
         if step.action != ApplyAction::Unchanged {
-            launches.push(relaunch(daemon, step, Declared { launch, source: Some(apply.manifest.clone()) }, &slots));
+            let declared =
+                Declared { launch, source: Some(apply.manifest.clone()), attributes: caller.attributes.clone() };
+            let (sandbox, descriptors) = (caller.sandbox.clone(), Descriptors::new());
+            let request = LaunchRequest { declared, caller: None, sandbox, key: None, descriptors };
+            launches.push(relaunch(daemon, step, request, &slots));
         }
     }
     join_all(launches).await;
@@ -134,14 +140,14 @@ async fn remove(daemon: &Daemon, step: &mut ApplyStep) {
     conclude(daemon, step, result);
 }
 
-async fn relaunch(daemon: &Daemon, step: &mut ApplyStep, declared: Declared, slots: &Semaphore) {
+async fn relaunch(daemon: &Daemon, step: &mut ApplyStep, request: LaunchRequest, slots: &Semaphore) {
     let result = async {
         if step.action == ApplyAction::Replace {
             stop_agent(daemon, &step.name, "its manifest changed").await?;
         }
         let _slot = slots.acquire().await;
-        let request = LaunchRequest { declared, caller: None, key: None, descriptors: Descriptors::new() };
-        launched(daemon, admit(daemon, request).await?).await.map(drop)
+        step.warnings = launched(daemon, admit(daemon, request).await?).await?.warnings;
+        Ok(())
     };
     let result = result.await;
     conclude(daemon, step, result);

@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Idempotency, Ref};
 use super::{Routes, Shared};
-use crate::api::{Code, Descriptor, Error, Launch, ProcessReport, Result, Run, Stop, Track};
+use crate::api::{Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Track};
 use crate::daemon::auth::Caller;
 use crate::daemon::runtime::{Admitted, LaunchRequest};
 use crate::daemon::server::Passed;
@@ -17,7 +17,8 @@ use crate::daemon::shared::Daemon;
 use crate::lifecycle::{RunId, Then};
 use crate::linux::clock;
 use crate::protocol::keeper::Descriptors;
-use crate::rules::{Declared, Origin};
+use crate::rules::inheritance::{Examined, open_files};
+use crate::rules::{self, Declared, Origin, environment};
 
 /// How long after their KILL the leftovers of a dead run may hold its name.
 const UNKILLABLE: Duration = Duration::from_secs(10);
@@ -102,11 +103,12 @@ async fn launch(
     Body(launch): Body<Launch>,
 ) -> Result<(StatusCode, Json<Run>)> {
     let descriptors = unpack(&launch, &passed)?;
-    created(
-        &daemon,
-        LaunchRequest { declared: Declared { launch, source: None }, caller: Some(caller), key, descriptors },
-    )
-    .await
+    // `vigil exec` forks the command itself, and so passes everything on.
+    let Examined { attributes, sandbox } =
+        if launch.in_place { Examined::default() } else { daemon.change(|runtime| runtime.examine(&caller))? };
+    let launch = Launch { open_files: launch.open_files.or(open_files(&attributes)), ..launch };
+    let declared = Declared { launch, source: None, attributes };
+    created(&daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors }).await
 }
 
 async fn start_again(
@@ -114,41 +116,55 @@ async fn start_again(
     id: RunId,
     caller: Caller,
     key: Option<String>,
+    changes: &EnvChanges,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let declared = daemon.peek(|runtime| runtime.next_launch(id))?;
-    created(daemon, LaunchRequest { declared, caller: Some(caller), key, descriptors: Descriptors::new() }).await
+    let mut declared = daemon.peek(|runtime| runtime.next_launch(id))?;
+    environment::change(&mut declared.launch, changes);
+    let sandbox = daemon.change(|runtime| runtime.examine(&caller))?.sandbox;
+    created(daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors: Descriptors::new() })
+        .await
 }
 
 /// Launch a new, detached run of an agent that has ended.
-#[utoipa::path(post, path = "/v1/runs/{ref}/start", tag = "runs", params(Ref, Idempotency),
+#[utoipa::path(post, path = "/v1/runs/{ref}/start", tag = "runs", params(Ref, Idempotency), request_body = Option<EnvChanges>,
     responses((status = 201, description = "The new run", body = Run)))]
 async fn start(
     State(daemon): Shared,
     target: Ref,
     Idempotency { key }: Idempotency,
+    Body(changes): Body<EnvChanges>,
 ) -> Result<(StatusCode, Json<Run>)> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
-    start_again(&daemon, id, target.caller, key).await
+    start_again(&daemon, id, target.caller, key, &changes).await
 }
 
 /// Stop an agent's run and launch its next, as one intent that outlives the request.
-#[utoipa::path(post, path = "/v1/runs/{ref}/restart", tag = "runs", params(Ref), request_body = Option<Stop>,
+#[utoipa::path(post, path = "/v1/runs/{ref}/restart", tag = "runs", params(Ref), request_body = Option<Relaunch>,
     responses((status = 200, description = "The new run", body = Run)))]
-async fn restart(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> Result<Json<Run>> {
+async fn restart(State(daemon): Shared, target: Ref, Body(relaunch): Body<Relaunch>) -> Result<Json<Run>> {
+    let (stop, changes) = relaunch.split();
     let (id, name, was_live) = daemon
         .command(|runtime| {
             let name = runtime.record(target.find(runtime)?)?.name.clone();
             let id = runtime.resolve(&name, &target.caller)?;
             // A healthy run is not stopped for a launch that would be refused.
-            runtime.check_launch(&runtime.next_launch(id)?.launch)?;
+            let mut next = runtime.next_launch(id)?;
+            environment::change(&mut next.launch, &changes);
+            runtime.check_launch(&next.launch)?;
             runtime.link.is_usable().and_then(|_| runtime.check_disk(0))?;
             let was_live = runtime.record(id)?.is_live();
             was_live.then(|| runtime.stop(id, &stop, Then::Again)).transpose()?;
+            if was_live && changes != EnvChanges::default() {
+                let next = rules::restart::for_later(&next, &name);
+                runtime.transact(|transaction| transaction.store.declare(&name, Some(&next))).map_err(|error| {
+                    error.code.error(format!("{name} is restarting with its old environment: {error}"))
+                })?;
+            }
             Ok((id, name, was_live))
         })
         .await?;
     if !was_live {
-        return Ok(start_again(&daemon, id, target.caller.clone(), None).await?.1);
+        return Ok(start_again(&daemon, id, target.caller.clone(), None, &changes).await?.1);
     }
     super::control::stopped(&daemon, id, &stop).await?;
     let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {

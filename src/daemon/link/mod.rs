@@ -25,6 +25,7 @@ use crate::lifecycle::{Mono, RunId};
 use crate::linux::{clock, reexec, socket};
 use crate::protocol::channel::{Channel, Frame};
 use crate::protocol::keeper::{Held, Notice, PROTOCOL, Phase, Progress, Reply, Request, Welcome};
+use crate::rules::inheritance::Parent;
 use crate::rules::owners::Role;
 
 /// A keeper that owes an answer and is silent for this long is pinged. If it is then silent for `PATIENCE`, it is hung.
@@ -84,6 +85,8 @@ struct Message {
 
 pub struct Link {
     pub holdings: Holdings,
+    /// What the keeper passes on to runs, once that has been read.
+    pub parent: Option<Arc<Parent>>,
     home: Home,
     budget: Descriptors,
     state: State,
@@ -112,6 +115,7 @@ impl Link {
     pub fn new(home: Home, budget: Descriptors) -> Self {
         Self {
             holdings: Holdings::default(),
+            parent: None,
             home,
             budget,
             state: State::Away,
@@ -396,10 +400,11 @@ impl Link {
             Notice::Reply { call, reply } => {
                 if let (Reply::Upgraded(new), State::Ready(_, welcome)) = (&reply, &mut self.state) {
                     welcome.clone_from(new);
+                    self.parent = None;
                 }
                 self.calls.answer(call, reply)
             }
-            Notice::DaemonStarted { .. } | Notice::Unknown(_) => None,
+            Notice::Suspension { .. } | Notice::DaemonStarted { .. } | Notice::Unknown(_) => None,
         };
         if self.trouble.take().is_some() {
             tracing::info!("the keeper answers again");

@@ -1,5 +1,7 @@
 //! Admitting and recording a run: one that is asked for, or one that a restart policy calls for.
 
+mod inheritance;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -16,6 +18,7 @@ use crate::linux::{clock, isolate};
 use crate::protocol::keeper::Descriptors;
 use crate::random;
 use crate::rules::access::{Request, Scope};
+use crate::rules::inheritance::Differences;
 use crate::rules::owners::Role;
 use crate::rules::{Declared, Origin, Record, admission, restart, validate};
 
@@ -23,6 +26,8 @@ pub struct LaunchRequest {
     pub declared: Declared,
     /// None for an agent of a manifest, whose caller has been authorized and is not to become its parent.
     pub caller: Option<Caller>,
+    /// How the sandbox of whoever asked differs from the keeper's.
+    pub sandbox: Differences,
     /// The `Idempotency-Key`.
     pub key: Option<String>,
     /// What a foreground client sent.
@@ -71,7 +76,7 @@ impl Runtime {
         {
             return Ok(Admitted::Recorded(id));
         }
-        let (launch, caller) = (&mut request.declared.launch, request.caller.as_ref());
+        let (launch, caller) = (&request.declared.launch, request.caller.as_ref());
         self.check_launch(launch)?;
         let enclosing = caller.map(|caller| caller.run(self)).transpose()?.flatten();
         let parent = match (&launch.parent, caller) {
@@ -91,12 +96,11 @@ impl Runtime {
         if !launch.in_place && !self.link.is_usable()? {
             return Ok(Admitted::AfterKeeper);
         }
-        launch.open_files = launch.open_files.or_else(|| caller?.open_files());
         let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place).map(Caller::open);
         let owner = launch.owner.map(|pid| find_living(pid, "the owner"));
         let dependants = [(Role::Owner, owner.transpose()?), (Role::Client, client.transpose()?)];
-        let id = self.admit(&request.declared, parent, dependants, 0, request.key.as_deref())?;
-        self.spawn(id, &request.declared.launch, std::mem::take(&mut request.descriptors));
+        let id = self.admit(&request.declared, &request.sandbox, parent, dependants, 0, request.key.as_deref())?;
+        self.spawn(id, &request.declared, std::mem::take(&mut request.descriptors));
         Ok(Admitted::Recorded(id))
     }
 
@@ -160,9 +164,10 @@ impl Runtime {
         if had_owner && owner.is_none() {
             return Err(Code::NotFound.error("its owner has died"));
         }
-        let new = self.admit(&declared, parent, [(Role::Owner, owner), (Role::Client, None)], streak, None)?;
+        let dependants = [(Role::Owner, owner), (Role::Client, None)];
+        let new = self.admit(&declared, &Differences::default(), parent, dependants, streak, None)?;
         self.metrics.restarts.inc();
-        self.spawn(new, &declared.launch, Descriptors::new());
+        self.spawn(new, &declared, Descriptors::new());
         Ok(())
     }
 
@@ -170,13 +175,15 @@ impl Runtime {
     fn admit(
         &mut self,
         declared: &Declared,
+        sandbox: &Differences,
         parent: Option<RunId>,
         dependants: Dependants,
         streak: u32,
         key: Option<&str>,
     ) -> Result<RunId> {
         let launch = &declared.launch;
-        let blank = self.blank_record(launch, launch.command[0].as_ref(), streak)?;
+        let (_, warnings) = self.differences(launch, &declared.attributes, sandbox)?;
+        let blank = Record { warnings, ..self.blank_record(launch, launch.command[0].as_ref(), streak)? };
         let parent = parent.map(|parent| self.record(parent)).transpose()?;
         parent.iter().try_for_each(|parent| admission::check_parent(&self.runs.tree, parent))?;
         let mut record =

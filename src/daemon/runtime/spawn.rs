@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
 
 use super::Runtime;
-use crate::api::{Code, Descriptor, Launch, LaunchFailure, Leftovers, ProcessReport, Result};
+use crate::api::{Code, Descriptor, LaunchFailure, Leftovers, ProcessReport, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::Caller;
 use crate::daemon::cgroups::{self, Evidence, launch_failure};
@@ -17,9 +17,9 @@ use crate::lifecycle::{Identity, Observation, RunId};
 use crate::linux::cgroup::group::{Events, Group};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{clock, process};
-use crate::protocol::keeper::{Descriptors, Program, Request};
+use crate::protocol::keeper::{Descriptors, Program, Request, WITH_ATTRIBUTES};
 use crate::rules::owners::Role;
-use crate::rules::{Origin, environment};
+use crate::rules::{Declared, Origin, environment};
 
 const UMASK: u32 = 0o022;
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -48,10 +48,10 @@ fn child_of(client: Identity, fd: Option<OwnedFd>) -> Result<(u32, Pidfd)> {
 
 impl Runtime {
     /// Makes the run's cgroup and streams, and has the keeper start it. `given` is a foreground client's descriptors.
-    pub(super) fn spawn(&mut self, id: RunId, launch: &Launch, given: Descriptors) {
+    pub(super) fn spawn(&mut self, id: RunId, declared: &Declared, given: Descriptors) {
         let spawned = self.make_cgroup(id).and_then(|group| {
             crash_point!("daemon.launch.cgroup-made");
-            if launch.in_place { Ok(()) } else { self.send_launch(id, launch, &group, given) }
+            if declared.launch.in_place { Ok(()) } else { self.send_launch(id, declared, &group, given) }
         });
         if let Err(failure) = spawned {
             self.observe(id, Observation::LaunchFailed(failure));
@@ -86,20 +86,22 @@ impl Runtime {
     fn send_launch(
         &mut self,
         id: RunId,
-        launch: &Launch,
+        Declared { launch, attributes, .. }: &Declared,
         group: &Group,
         given: Descriptors,
     ) -> Result<(), LaunchFailure> {
         let Some(record) = self.runs.tree.get(id) else {
             return Ok(());
         };
+        let spare_readers = (record.origin, record.streams.terminal) == (Origin::Detached, None)
+            && self.link.welcome().is_none_or(|keeper| keeper.protocol >= WITH_ATTRIBUTES);
         let all = match (record.origin, record.streams.terminal) {
             (_, Some(size)) => stdio::terminal(size),
             (Origin::Foreground, None) => Ok(given),
-            (_, None) => stdio::pipes(&self.home, id, launch.interactive),
+            (_, None) => stdio::pipes(&self.home, id, launch.interactive, spare_readers),
         };
         let all = all.map_err(launch_failure("stdio", "make its streams".into()))?;
-        let program = Program {
+        let program = Box::new(Program {
             command: launch.command.clone(),
             env: environment::of(launch, &BASE_ENV),
             cwd: record.cwd.clone().unwrap_or_default(),
@@ -107,8 +109,10 @@ impl Runtime {
             open_files: launch.open_files,
             isolate_signals: record.isolated,
             ignore_hangup: launch.leftovers == Leftovers::Keep && all.contains_key(&Descriptor::Controlling),
+            spare_readers,
+            attributes: attributes.clone(),
             cgroup: group.main().into(),
-        };
+        });
         let (descriptors, fds) = self.link.holdings.share(id, all).into_iter().unzip();
         self.link.holdings.set(id, Custody::Watching);
         let request = Request::Launch { run: id, program, streams: record.streams.clone(), descriptors };
@@ -165,7 +169,7 @@ impl Runtime {
         };
         stdio::remove_fifos(&self.home, id)?;
         self.link.holdings.forget(id);
-        self.spawn(id, &declared.launch, Descriptors::new());
+        self.spawn(id, &declared, Descriptors::new());
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! What a new process does between clone and exec. Nothing here allocates, locks or panics.
 
 use std::convert::Infallible;
+use std::ffi::CString;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -9,11 +10,15 @@ use rustix::fs::{Mode, OFlags, RawDir, XattrFlags};
 use rustix::io::{Errno, FdFlags, retry_on_intr};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::interpreter::HEAD;
 use super::plan::{Fresh, Plan, SHELL, Target};
 use super::report::Step;
 use crate::backoff::{insist, may_pass};
 use crate::linux::cgroup::label::{BIRTH, Birth};
 use crate::linux::isolate;
+
+/// Where the spare readers go: far from the numbers that programs choose, and with no larger table than `select` needs.
+const SPARE_READERS: u64 = 1000;
 
 fn last_errno() -> Errno {
     Errno::from_raw_os_error(nix::errno::Errno::last_raw())
@@ -46,10 +51,23 @@ pub(super) fn run(plan: &mut Plan) -> ! {
 
 pub(super) fn fail(plan: &Plan, step: Step, errno: Errno) -> ! {
     let _ = write_birth(plan, errno.raw_os_error());
-    let parts = [&errno.raw_os_error().to_le_bytes()[..], &[step as u8], plan.subject(step).as_bytes()];
+    let (missing, mut buffer) = ((step, errno) == (Step::Exec, Errno::NOENT), [0; HEAD]);
+    let head = if missing { read_program(plan, &mut buffer) } else { &[] };
+    let parts = [&errno.raw_os_error().to_le_bytes()[..], &[step as u8], plan.subject(step).as_bytes(), &[0], head];
     // Without this report, the parent would take the exit for the command's own.
     let _ = insist(|| rustix::io::writev(borrow(plan.reporter), &parts.map(IoSlice::new)));
-    exit(if (step, errno) == (Step::Exec, Errno::NOENT) { 127 } else { 126 })
+    exit(if missing { 127 } else { 126 })
+}
+
+/// The beginning of the program's file, if there is one.
+fn read_program<'a>(plan: &Plan, buffer: &'a mut [u8]) -> &'a [u8] {
+    let Target::Search(paths) = &plan.target else {
+        return &[];
+    };
+    let open =
+        |path: &CString| rustix::fs::open(path.as_c_str(), OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty()).ok();
+    let length = paths.iter().find_map(open).and_then(|file| rustix::io::read(file, &mut *buffer).ok());
+    &buffer[..length.unwrap_or(0)]
 }
 
 fn steps(plan: &mut Plan) -> Result<Infallible, (Step, Errno)> {
@@ -70,6 +88,8 @@ fn steps(plan: &mut Plan) -> Result<Infallible, (Step, Errno)> {
     place_descriptors(plan).map_err(at(Step::Stdio))?;
     if let Some(session) = &plan.session {
         start_session(session).map_err(at(Step::Stdio))?;
+        session.spare_readers.then(open_spare_readers).transpose().map_err(at(Step::Stdio))?;
+        plan.changes.apply().map_err(at(Step::Limits))?;
         session.open_files.map_or(Ok(()), limit_open_files).map_err(at(Step::Limits))?;
     }
     plan.signals.apply();
@@ -164,6 +184,18 @@ fn start_session(session: &Fresh) -> Result<(), Errno> {
     rustix::process::setsid()?;
     rustix::process::umask(Mode::from_bits_truncate(session.umask));
     session.controlling.map_or(Ok(()), |terminal| rustix::process::ioctl_tiocsctty(borrow(terminal)))
+}
+
+/// A pipe that has a reader never gives SIGPIPE. These are opened anew: a duplicate of the parent's reader would
+/// share `O_NONBLOCK` with it, and let the command make the parent block.
+fn open_spare_readers() -> Result<(), Errno> {
+    let first = SPARE_READERS.min(getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 2));
+    for output in [c"/proc/self/fd/1", c"/proc/self/fd/2"] {
+        let reader = rustix::fs::open(output, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?;
+        // SAFETY: the call takes no pointer, and the new descriptor is the command's.
+        checked(unsafe { libc::fcntl(reader.as_raw_fd(), libc::F_DUPFD, first as RawFd) }.into())?;
+    }
+    Ok(())
 }
 
 fn limit_open_files((soft, hard): (u64, u64)) -> Result<(), Errno> {

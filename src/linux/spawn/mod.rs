@@ -4,6 +4,7 @@
 //! closes on `exec` reports the result.
 
 mod child;
+mod interpreter;
 mod plan;
 mod report;
 
@@ -20,10 +21,11 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use self::plan::{Plan, Target};
 pub use self::report::Report;
 use self::report::Step;
+use super::attributes::{self, Changes};
 use super::pidfd::Pidfd;
 use super::{isolate, signals};
 use crate::backoff::insist;
-use crate::lifecycle::LaunchFailure;
+use crate::lifecycle::{Attributes, LaunchFailure};
 
 /// How long a detached process may take to reach its `exec`. In a frozen cgroup it never does.
 const EXEC_PATIENCE: Duration = Duration::from_secs(30);
@@ -43,7 +45,7 @@ pub struct Command<'a> {
 }
 
 /// What replaces all that a process would otherwise inherit.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Session<'a> {
     /// These become descriptors 0, 1, 2 and so on. Every other one is closed.
     pub fds: &'a [Option<BorrowedFd<'a>>],
@@ -54,6 +56,8 @@ pub struct Session<'a> {
     pub open_files: Option<(u64, u64)>,
     /// Start with SIGHUP ignored.
     pub ignore_hangup: bool,
+    /// Also give it a reading end of its stdout and its stderr, which are pipes, on high descriptors.
+    pub spare_readers: bool,
 }
 
 /// One of vigil's own processes. It starts in `/`, in a session of its own, with default signals.
@@ -93,11 +97,14 @@ impl ChildHold {
 }
 
 /// Starts a run's main process in a session of its own, with default signals. It never waits for the child.
-pub fn agent(command: &Command<'_>, session: &Session<'_>) -> Result<Child, LaunchFailure> {
+/// The child gets those of `wanted` that this process is allowed to give.
+pub fn agent(command: &Command<'_>, session: &Session<'_>, wanted: &Attributes) -> Result<Child, LaunchFailure> {
+    let own = attributes::own().map_err(|error| Step::Limits.failed("", &error))?;
     let cgroup = open_cgroup(command.cgroup)?;
     let ruleset = ruleset(command)?;
     let mut plan = Plan::of_command(command, ruleset.as_ref().map(AsFd::as_fd))?;
     plan.enter(session);
+    plan.changes = Changes::between(&own, wanted);
     plan.cgroup = Some(cgroup.as_raw_fd());
     plan.writes_birth = true;
     start(&mut plan)
@@ -156,7 +163,7 @@ fn own_plan(process: &Own<'_>, cgroup: Option<&OwnedFd>) -> Result<Plan, LaunchF
     let target = Target::Open(process.binary.as_raw_fd());
     let mut plan = Plan::new(target, &process.args, &process.env, Some(Path::new("/")), process.cgroup)?;
     let fds: Vec<_> = process.fds.iter().copied().map(Some).collect();
-    plan.enter(&Session { fds: &fds, controlling: None, umask: 0o077, open_files: None, ignore_hangup: false });
+    plan.enter(&Session { fds: &fds, umask: 0o077, ..Session::default() });
     plan.cgroup = cgroup.map(AsRawFd::as_raw_fd);
     Ok(plan)
 }

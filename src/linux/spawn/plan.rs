@@ -9,6 +9,7 @@ use std::path::Path;
 use super::report::{Step, subject};
 use super::{Command, Session};
 use crate::lifecycle::LaunchFailure;
+use crate::linux::attributes::Changes;
 use crate::linux::signals;
 
 /// Where `execvp` looks when there is no `PATH`.
@@ -48,6 +49,7 @@ pub(super) struct Fresh {
     pub controlling: Option<RawFd>,
     pub umask: u32,
     pub open_files: Option<(u64, u64)>,
+    pub spare_readers: bool,
     /// Room for the sorted list of descriptors that the child keeps.
     pub kept: Vec<RawFd>,
 }
@@ -68,6 +70,7 @@ pub(super) struct Plan {
     pub reporter: RawFd,
     pub signals: signals::Settings,
     pub session: Option<Fresh>,
+    pub changes: Changes,
     /// The program, the directory and the cgroup, for messages.
     subjects: [String; 3],
 }
@@ -95,6 +98,7 @@ impl Plan {
             reporter: -1,
             signals: signals::Settings::default(),
             session: None,
+            changes: Changes::default(),
             subjects,
         })
     }
@@ -116,6 +120,7 @@ impl Plan {
             controlling: session.controlling.map(|fd| fd.as_raw_fd()),
             umask: session.umask,
             open_files: session.open_files,
+            spare_readers: session.spare_readers,
             kept: Vec::with_capacity(session.fds.len() + 5),
         });
     }

@@ -1,7 +1,7 @@
 //! How a child says why it did not execute its command.
 //!
-//! It makes one write: the errno in four bytes, the step in one, then the step's subject. So the
-//! reader needs nothing but the pipe, also after an upgrade.
+//! It makes one write: the errno in four bytes, the step in one, the step's subject, a NUL, and the beginning of
+//! a program that exists and was not found. So the reader needs nothing but the pipe, also after an upgrade.
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,11 +13,12 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{PIPE_BUF, PipeFlags, pipe_with};
 use strum::{FromRepr, IntoStaticStr};
 
+use super::interpreter;
 use crate::backoff::insist;
 use crate::lifecycle::LaunchFailure;
 
 /// The most characters of a subject, which keeps a report within one atomic write.
-const SUBJECT_MAX: usize = 1000;
+const SUBJECT_MAX: usize = 750;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -41,7 +42,7 @@ impl Step {
             Self::Cgroup => "enter the cgroup",
             Self::Clone => "clone a process",
             Self::Stdio => "set up stdio",
-            Self::Limits => "set the descriptor limits",
+            Self::Limits => "set the limits and priorities",
             Self::Isolate => "isolate signals",
             Self::Interrupted => "finish the interrupted launch",
         };
@@ -99,9 +100,15 @@ impl Report {
 
 fn decode(report: &[u8]) -> Option<LaunchFailure> {
     let (errno, rest) = report.split_first_chunk()?;
-    let (step, subject) = rest.split_first()?;
+    let (step, rest) = rest.split_first()?;
+    let mut parts = rest.splitn(2, |byte| *byte == 0);
+    let mut subject = String::from_utf8_lossy(parts.next()?).into_owned();
+    let (lacking, advice) = parts.next().and_then(interpreter::missing).unzip();
+    subject.extend(lacking.map(|lacking| format!(" with {lacking}")));
     let error = io::Error::from_raw_os_error(i32::from_le_bytes(*errno));
-    Some(Step::from_repr(*step).unwrap_or(Step::Exec).failed(&String::from_utf8_lossy(subject), &error))
+    let mut failure = Step::from_repr(*step).unwrap_or(Step::Exec).failed(&subject, &error);
+    failure.message.extend(advice);
+    Some(failure)
 }
 
 impl From<OwnedFd> for Report {

@@ -57,6 +57,9 @@ pub struct ApplyStep {
     /// Why the step failed. The other steps are carried out all the same.
     #[schema(required)]
     pub error: Option<Error>,
+    /// Those of the run that the step launched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
 }
 
 /// The kinds of step.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Exit, LaunchFailure, Leftovers, Restart, Size, Span, Text, is_default};
+use super::{Exit, LaunchFailure, Leftovers, Restart, Size, Span, Stop, Text, is_default};
 
 /// How to launch a run: the body of `POST /v1/runs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -120,6 +120,58 @@ pub struct Launch {
     /// The caller will fork the command itself, and report on it to `/process`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: bool,
+}
+
+/// Changes to an agent's stored environment: the body of `POST /v1/runs/{ref}/start`, which may be empty.
+/// They hold for its later runs too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnvChanges {
+    /// Variables to set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, Text>,
+    /// Variables to remove, unless `env` sets them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unset_env: Vec<Text>,
+}
+
+/// The body of `POST /v1/runs/{ref}/restart`, which may be empty: the fields of a stop and of a start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Relaunch {
+    /// The time between TERM and KILL. The default is the run's own; `0s` kills at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Span>,
+    /// Stored with the run that is stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Give TERM to the main process alone, and to the rest once it has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub main_first: bool,
+    /// Refuse with `agent_busy` while an item is open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_idle: bool,
+    /// Answer `still_stopping` if processes outlive this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Span>,
+    /// Variables to set, for the next run and later ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, Text>,
+    /// Variables to remove, unless `env` sets them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unset_env: Vec<Text>,
+}
+
+impl Relaunch {
+    /// The request for this stop, and then a start with these changes.
+    pub fn new(Stop { grace, reason, main_first, if_idle, wait }: Stop, changes: EnvChanges) -> Self {
+        Self { grace, reason, main_first, if_idle, wait, env: changes.env, unset_env: changes.unset_env }
+    }
+
+    pub(crate) fn split(self) -> (Stop, EnvChanges) {
+        let Self { grace, reason, main_first, if_idle, wait, env, unset_env } = self;
+        (Stop { grace, reason, main_first, if_idle, wait }, EnvChanges { env, unset_env })
+    }
 }
 
 /// A resource limit.

@@ -92,6 +92,9 @@ pub struct Run {
     /// Set while the database cannot be written and this run has a change that waits for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unrecorded: bool,
+    /// How it differs from a command that its caller had started itself, where vigil could not prevent that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
     /// Its open items, when one run is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<Vec<Item>>,

@@ -1,0 +1,11 @@
+//! What a command finds around it under vigil, set against what it finds without.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod differential;
+mod launch;
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
