@@ -65,7 +65,12 @@ pub fn run(args: Args, cx: &Context) -> Outcome {
             let client = cx.client()?;
             client.home().map(start::daemon).transpose()?;
             client.home().filter(|_| !cx.json).and_then(Home::network_warning).into_iter().for_each(output::note);
-            block_on(show(cx, &client))
+            block_on(async {
+                if client.inheritance().await.is_ok_and(|found| found.replaceable) {
+                    client.renew().await?;
+                }
+                show(cx, &client).await
+            })
         }
         Action::Stop { all } => block_on(stop(cx, all)),
         Action::Status => block_on(show(cx, &cx.client()?)),

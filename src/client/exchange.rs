@@ -109,7 +109,8 @@ impl Client {
 
     /// Sends `request`, and reads the answer as JSON.
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T> {
-        let answer = self.fetch(&request).await?;
+        let answer =
+            if request.launches { self.fetch_from_fit_keeper(request).await } else { self.fetch(&request).await }?;
         decode(answer.headers(), answer.body())
     }
 

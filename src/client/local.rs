@@ -14,7 +14,7 @@ use crate::api::{Code, Error, Result};
 use crate::backoff::Backoff;
 use crate::home::{self, Home};
 use crate::linux::socket;
-use crate::sandbox;
+use crate::{sandbox, start};
 
 /// How long an ordinary request waits for a daemon that was there before.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -119,21 +119,25 @@ impl Local {
 }
 
 impl Starter {
-    async fn start(self, home: &Home) -> Result<()> {
+    pub(super) async fn start(self, home: &Home) -> Result<()> {
         match self {
-            Self::Itself => start_from_here(home.clone()).await,
+            Self::Itself => {
+                let home = home.clone();
+                start::on_demand();
+                in_thread(move || start::daemon(&home)).await
+            }
             Self::Command => start_by_command(home).await,
         }
     }
 }
 
 /// The thread is joined, and not left in a pool, because `vigil exec` clones this process afterwards.
-async fn start_from_here(home: Home) -> Result<()> {
+pub(super) async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (done, ended) = tokio::sync::oneshot::channel::<()>();
     let failed = |why: &dyn std::fmt::Display| Code::DaemonUnreachable.error(format!("cannot start a daemon: {why}"));
     let starting = std::thread::Builder::new().spawn(move || {
         let _done = done;
-        crate::start::daemon(&home)
+        work()
     });
     let starting = starting.map_err(|error| failed(&error))?;
     ended.await.ok();
@@ -142,7 +146,7 @@ async fn start_from_here(home: Home) -> Result<()> {
 
 async fn start_by_command(home: &Home) -> Result<()> {
     let mut command = tokio::process::Command::new("vigil");
-    command.args(["daemon", "start"]).env("VIGIL_HOME", home.dir()).stdin(Stdio::null());
+    command.args(["daemon", "start"]).env("VIGIL_HOME", home.dir()).env(start::ON_DEMAND, "1").stdin(Stdio::null());
     let why = match command.env_remove("VIGIL_HOST").env_remove("VIGIL_SOCKET").output().await {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),

@@ -26,6 +26,7 @@ mod events;
 mod exchange;
 mod items;
 mod local;
+mod renewal;
 mod request;
 mod runs;
 pub(crate) mod ssh;

@@ -25,7 +25,7 @@ pub(crate) enum Retry {
     Follow,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Request<'fd> {
     method: Method,
     target: String,
@@ -33,6 +33,7 @@ pub(crate) struct Request<'fd> {
     body: Bytes,
     pub(super) descriptors: Vec<BorrowedFd<'fd>>,
     pub(super) retry: Retry,
+    pub(super) launches: bool,
 }
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
@@ -59,7 +60,7 @@ fn unwritable(error: impl std::fmt::Display) -> crate::api::Error {
 impl<'fd> Request<'fd> {
     fn new(method: Method, target: String, retry: Retry) -> Self {
         let headers = HeaderMap::from_iter([(HOST, HeaderValue::from_static("vigil"))]);
-        Self { method, target, headers, body: Bytes::new(), descriptors: Vec::new(), retry }
+        Self { method, target, headers, body: Bytes::new(), descriptors: Vec::new(), retry, launches: false }
     }
 
     /// A read, which is `Retry::Safe`.
@@ -79,6 +80,11 @@ impl<'fd> Request<'fd> {
 
     pub fn retry(self, retry: Retry) -> Self {
         Self { retry, ..self }
+    }
+
+    /// Marks a request that has the keeper launch something.
+    pub fn launches(self, launches: bool) -> Self {
+        Self { launches, ..self }
     }
 
     pub fn query(mut self, query: &impl Serialize) -> Result<Self> {

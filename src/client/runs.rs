@@ -30,7 +30,7 @@ impl Client {
         if *changes != EnvChanges::default() {
             self.require_env_changes().await?;
         }
-        self.call(request.json(changes)?.retry(Retry::Safe)).await
+        self.call(request.json(changes)?.retry(Retry::Safe).launches(true)).await
     }
 
     /// The body is read before the name is looked up, and no agent has this one.
@@ -51,7 +51,7 @@ impl Client {
 
     /// As [`Self::restart`], with changes to the agent's environment.
     pub async fn restart_with(&self, reference: &str, relaunch: &Relaunch) -> Result<Run> {
-        self.call(Request::post(run_path(reference, "/restart")).json(relaunch)?).await
+        self.call(Request::post(run_path(reference, "/restart")).json(relaunch)?.launches(true)).await
     }
 
     /// Records a process that vigil did not launch.
@@ -151,6 +151,10 @@ impl Client {
 impl Request<'_> {
     /// `POST /v1/runs`, which `key` makes safe to repeat.
     pub fn launch(launch: &Launch, key: &str) -> Result<Self> {
-        Ok(Self::post("/v1/runs").header(header::IDEMPOTENCY_KEY, key)?.json(launch)?.retry(Retry::Safe))
+        Ok(Self::post("/v1/runs")
+            .header(header::IDEMPOTENCY_KEY, key)?
+            .json(launch)?
+            .retry(Retry::Safe)
+            .launches(!launch.in_place))
     }
 }

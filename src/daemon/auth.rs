@@ -170,6 +170,8 @@ fn need(method: &Method, route: &str) -> Option<Need> {
         ("POST", [_, Some("/begin" | "/end")], _) => Need::Item,
         ("POST", [_, Some("/allow" | "/deny")], _) => Need::Answer,
         ("POST", _, "/v1/runs") => Need::Launch,
+        ("GET", _, "/v1/daemon/inheritance") => Need::Read,
+        ("POST", _, "/v1/daemon/retire") => Need::Manage,
         ("POST", _, "/v1/tracked" | "/v1/apply" | "/v1/prune" | "/v1/daemon/stop" | "/v1/daemon/upgrade") => {
             Need::Manage
         }

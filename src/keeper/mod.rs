@@ -77,6 +77,9 @@ pub fn run(options: Options, state: Option<RawFd>) -> io::Result<()> {
     crate::diagnostics::init(&options.home);
     room::raise_limits();
     attributes::reset_tuning();
+    if state.is_none() && crate::start::was_on_demand() {
+        let _ = attributes::lift_priorities();
+    }
     let keeper = match state {
         Some(state) => Keeper::resume(options, state),
         None => Keeper::start(options),

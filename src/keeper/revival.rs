@@ -24,6 +24,7 @@ use crate::linux::cgroup::group;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{clock, process, reexec};
 use crate::protocol::keeper::Notice;
+use crate::start;
 
 /// The second delay. The first is none, and each later one is twice the last.
 const BACKOFF: Duration = Duration::from_millis(10);
@@ -259,6 +260,7 @@ impl Revival {
         let passed_on = |name: &OsStr| !NOT_PASSED_ON.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
         let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| passed_on(name)).collect();
         env.extend(self.state.env.iter().map(|(name, value)| (name.into(), value.0.clone())));
+        env.extend(start::was_on_demand().then(|| (start::ON_DEMAND.into(), "1".into())));
         env.insert("VIGIL_HOME".into(), self.options.home.dir().into());
         reexec::environment(env)
     }

@@ -169,6 +169,17 @@ fn unless_denied<T>(result: Option<Result<T, Errno>>) -> Result<(), Errno> {
     }
 }
 
+/// Undoes what makes this process slower than others, or the first to be killed for memory, as far as it is allowed.
+pub fn lift_priorities() -> io::Result<()> {
+    let present = own()?;
+    let (nice, oom_score_adj) = (present.nice.min(0), present.oom_score_adj.min(0));
+    let is_slow = matches!(present.policy.0, libc::SCHED_BATCH | libc::SCHED_IDLE);
+    let policy = if is_slow { (libc::SCHED_OTHER, 0) } else { present.policy };
+    let io = if present.io >> 13 == 1 { present.io } else { 0 };
+    let lifted = Attributes { nice, oom_score_adj, policy, io, cpus: None, ..present.clone() };
+    Ok(Changes::between(&present, &lifted).apply()?)
+}
+
 /// Restores the kernel's defaults for what children inherit and no other process can read: the timer slack,
 /// transparent huge pages, the NUMA policy and what a core dump holds.
 pub fn reset_tuning() {

@@ -55,6 +55,30 @@ pub fn keeper(home: &Home) -> Result<UnixStream> {
     )))
 }
 
+/// The right to start the home's next keeper, which keeps other commands from doing so first.
+pub struct Renewal {
+    home: Home,
+    starting: File,
+}
+
+impl Renewal {
+    /// Fails where this process could not start a keeper, so that the old one is not ended for nothing.
+    pub fn begin(home: Home) -> Result<Self> {
+        home.create()?;
+        keeper_site(&home)?;
+        Ok(Self { starting: start_lock(&home)?, home })
+    }
+
+    /// Starts a keeper once the old one has left, and then a daemon.
+    pub fn finish(self) -> Result<()> {
+        let Self { home, starting } = self;
+        let freed = tries(Duration::from_secs(10)).find_map(|()| home.try_lock(LOCK).transpose());
+        freed.map(|lock| start(&home, lock?)).transpose()?;
+        drop(starting);
+        super::daemon(&home)
+    }
+}
+
 fn connect(home: &Home) -> Result<Option<UnixStream>> {
     let path = home.keeper_socket();
     match waiting::connect(&path) {

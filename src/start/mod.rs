@@ -16,8 +16,8 @@ use std::time::Duration;
 
 pub use self::daemon::{daemon, daemon_from_keeper};
 use self::home_root::Owner;
-pub use self::keeper::{KeeperSite, keeper, keeper_site};
-pub use self::program::binary;
+pub use self::keeper::{KeeperSite, Renewal, keeper, keeper_site};
+pub use self::program::{ON_DEMAND, binary, on_demand, was_on_demand};
 pub use self::stub::{rescue, stub, unit_dir};
 use crate::api::{Code, Error, Result};
 use crate::home::Home;

@@ -7,6 +7,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::api::Text;
 use crate::home::Home;
@@ -17,7 +18,20 @@ use crate::linux::spawn::Own;
 /// The variables that are passed on, because a launch through the API gets them by default.
 const PASSED: [&str; 3] = ["HOME", "USER", "PATH"];
 /// These say where a command is sent, or which home and root it has, and a running keeper has its own.
-const NOT_PASSED: [&str; 4] = ["VIGIL_HOST", "VIGIL_SOCKET", "VIGIL_HOME", "VIGIL_CGROUP_ROOT"];
+const NOT_PASSED: [&str; 5] = ["VIGIL_HOST", "VIGIL_SOCKET", "VIGIL_HOME", "VIGIL_CGROUP_ROOT", ON_DEMAND];
+/// Marks a keeper, and its daemons, that some command started because it needed one. Nobody chose their surroundings.
+pub const ON_DEMAND: &str = "VIGIL_ON_DEMAND";
+
+static STARTS_ON_DEMAND: AtomicBool = AtomicBool::new(false);
+
+/// Gives the mark to any keeper that this process starts from now on.
+pub fn on_demand() {
+    STARTS_ON_DEMAND.store(true, Ordering::Relaxed);
+}
+
+pub fn was_on_demand() -> bool {
+    STARTS_ON_DEMAND.load(Ordering::Relaxed) || env::var_os(ON_DEMAND).is_some_and(|value| value == "1")
+}
 
 /// The path of this binary, for systemd to run.
 pub fn binary() -> crate::api::Result<PathBuf> {
@@ -53,6 +67,7 @@ pub fn assignments(home: &Home) -> Vec<OsString> {
         .filter(|(name, value)| !value.is_empty() && (PASSED.contains(&name.as_str()) || is_place(name)))
         .chain(settings().into_iter().map(|(name, value)| (name, value.0)))
         .chain([("VIGIL_HOME".into(), home.dir().into())])
+        .chain(was_on_demand().then(|| (ON_DEMAND.into(), "1".into())))
         .map(|(name, value)| OsString::from_iter([name.into(), "=".into(), value]))
         .collect()
 }

@@ -4,6 +4,7 @@
 pub mod common;
 
 mod differential;
+mod keeper;
 mod launch;
 
 fn is_root() -> bool {

@@ -25,6 +25,7 @@ const cursorOf = (since: EventOptions["since"]) => (typeof since === "object" ? 
 const once = ({ idempotencyKey = randomUUID(), signal }: LaunchOptions) => ({
   headers: { "idempotency-key": idempotencyKey },
   signal,
+  launches: true,
 });
 
 const LIVE: T.State[] = ["starting", "running", "paused", "lingering", "stopping"];
@@ -64,7 +65,7 @@ export class Api {
   }
 
   restart(ref: string, relaunch: T.Relaunch = {}): Promise<T.Run> {
-    return this.#post(runPath(ref, "/restart"), relaunch, { retry: "never" });
+    return this.#post(runPath(ref, "/restart"), relaunch, { retry: "never", launches: true });
   }
 
   /** Records a process that vigil did not launch. */

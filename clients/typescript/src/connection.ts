@@ -35,6 +35,8 @@ export interface Request extends Abortable {
    * a while. `follow`: send it again for as long as vigil is there, without undoing somebody's `daemon stop`.
    */
   retry: "never" | "safe" | "follow";
+  /** Whether it has the keeper launch something. An idle keeper that would spoil the run is then replaced first. */
+  launches?: boolean;
 }
 
 /** How long an ordinary request waits for a daemon that was there before. */
@@ -68,8 +70,17 @@ export class Connection {
   }
 
   /** The JSON of a successful answer. */
-  json<T>(call: Request): Promise<T> {
-    return this.send(call, async (response) => JSON.parse(await text(response)));
+  async json<T>(call: Request): Promise<T> {
+    const read = async (response: IncomingMessage) => JSON.parse(await text(response));
+    if (call.launches && this.#options.autostart && !this.#options.socket) {
+      try {
+        return await this.send({ ...call, headers: { ...call.headers, "vigil-renew": "1" } }, read);
+      } catch (error) {
+        if (errno(error) !== "keeper_unfit" || !this.#socket) throw error;
+        await this.#start(await this.#socket);
+      }
+    }
+    return this.send(call, read);
   }
 
   /** What `read` makes of a successful answer. If the connection breaks while it reads, it is called again. */
@@ -123,7 +134,7 @@ export class Connection {
   }
 
   #vigil(args: string[], home = "") {
-    const env = { ...process.env, VIGIL_HOME: home, VIGIL_HOST: "", VIGIL_SOCKET: "" };
+    const env = { ...process.env, VIGIL_HOME: home, VIGIL_HOST: "", VIGIL_SOCKET: "", VIGIL_ON_DEMAND: "1" };
     return promisify(execFile)(this.#options.binary ?? "vigil", args, { env });
   }
 

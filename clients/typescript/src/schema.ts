@@ -58,6 +58,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/daemon/inheritance": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read how a run would differ from a command that the caller started itself. */
+        get: operations["inheritance"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/daemon/retire": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * End the daemon and the keeper if they are `replaceable` for this caller, which is then to start new ones.
+         * @description On success the connection closes with no answer.
+         */
+        post: operations["retire"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/daemon/stop": {
         parameters: {
             query?: never;
@@ -785,7 +822,7 @@ export interface components {
          * @description The stable part of a failure.
          * @enum {string}
          */
-        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "internal";
+        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "internal";
         /** @description Any JSON of the caller's. vigil keeps it unread, so no number loses a digit. */
         Data: unknown;
         /**
@@ -859,6 +896,13 @@ export interface components {
          * @enum {string}
          */
         Health: "unknown" | "healthy" | "unhealthy";
+        /** @description The answer to `GET /v1/daemon/inheritance`. */
+        Inheritance: {
+            /** @description Whether a keeper that the caller started would do better, and the present one may make way for it. */
+            replaceable: boolean;
+            /** @description The `warnings` that a run of this caller's would have. */
+            warnings: string[];
+        };
         /** @description Work inside a run that has no process of its own. */
         Item: {
             /** @description Whether it outlives the item that holds it. */
@@ -1573,6 +1617,68 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Status"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    inheritance: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The differences */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Inheritance"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    retire: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description They stay */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Inheritance"];
                 };
             };
             /** @description A failure, with a stable code */

@@ -1,6 +1,7 @@
 //! `vigil doctor`. It starts nothing and changes nothing.
 
 mod cgroups;
+mod inheritance;
 mod installation;
 mod kernel;
 mod systemd;
@@ -74,6 +75,9 @@ pub async fn run(_args: Args, cx: &Context) -> Outcome {
     let mut checks = kernel::checks(running);
     checks.extend(cgroups::checks(home.as_ref(), running));
     checks.extend(installation::checks(home.as_ref(), asked.as_ref()));
+    if running.is_some() {
+        checks.extend(inheritance::checks(&cx.client()?).await);
+    }
     let report = Report { ok: checks.iter().all(|check| check.status != Verdict::Fail), checks };
     cx.print(&report, || report.checks.iter().map(Check::lines).collect::<String>())?;
     Ok(if report.ok { status::SUCCESS } else { status::FAILURE })

@@ -13,6 +13,7 @@ use utoipa_axum::routes;
 
 use super::control::stop_run;
 use super::extract::Body;
+use super::inheritance::WouldRenew;
 use super::launch::{admit, launched};
 use super::{Routes, Shared};
 use crate::api::{Applied, Apply, ApplyAction, ApplyStep, Code, ENTRY_LABEL, Error, Result, Run, Stop};
@@ -36,8 +37,13 @@ pub fn routes() -> Routes {
 /// Every agent is checked before any is touched. Once begun, the work outlives the request.
 #[utoipa::path(post, path = "/v1/apply", tag = "runs", request_body = Apply,
     responses((status = 200, description = "What was done to each agent", body = Applied)))]
-async fn apply(State(daemon): Shared, caller: Caller, Body(mut apply): Body<Apply>) -> Result<Json<Applied>> {
-    let examined = daemon.change(|runtime| runtime.examine(&caller))?;
+async fn apply(
+    State(daemon): Shared,
+    caller: Caller,
+    would_renew: WouldRenew,
+    Body(mut apply): Body<Apply>,
+) -> Result<Json<Applied>> {
+    let examined = would_renew.examine(&daemon, &caller).await?;
     manifest::prepare(&mut apply, open_files(&examined.attributes))?;
     let turn = turn_of(&apply.manifest).lock_owned().await;
     let plan = plan(&daemon, &apply).await?;

@@ -8,6 +8,7 @@ use http::StatusCode;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Idempotency, Ref};
+use super::inheritance::WouldRenew;
 use super::{Routes, Shared};
 use crate::api::{Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Track};
 use crate::daemon::auth::Caller;
@@ -100,12 +101,13 @@ async fn launch(
     caller: Caller,
     Idempotency { key }: Idempotency,
     Extension(passed): Extension<Passed>,
+    would_renew: WouldRenew,
     Body(launch): Body<Launch>,
 ) -> Result<(StatusCode, Json<Run>)> {
     let descriptors = unpack(&launch, &passed)?;
     // `vigil exec` forks the command itself, and so passes everything on.
     let Examined { attributes, sandbox } =
-        if launch.in_place { Examined::default() } else { daemon.change(|runtime| runtime.examine(&caller))? };
+        if launch.in_place { Examined::default() } else { would_renew.examine(&daemon, &caller).await? };
     let launch = Launch { open_files: launch.open_files.or(open_files(&attributes)), ..launch };
     let declared = Declared { launch, source: None, attributes };
     created(&daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors }).await
@@ -117,10 +119,11 @@ async fn start_again(
     caller: Caller,
     key: Option<String>,
     changes: &EnvChanges,
+    would_renew: WouldRenew,
 ) -> Result<(StatusCode, Json<Run>)> {
+    let sandbox = would_renew.examine(daemon, &caller).await?.sandbox;
     let mut declared = daemon.peek(|runtime| runtime.next_launch(id))?;
     environment::change(&mut declared.launch, changes);
-    let sandbox = daemon.change(|runtime| runtime.examine(&caller))?.sandbox;
     created(daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors: Descriptors::new() })
         .await
 }
@@ -132,16 +135,22 @@ async fn start(
     State(daemon): Shared,
     target: Ref,
     Idempotency { key }: Idempotency,
+    would_renew: WouldRenew,
     Body(changes): Body<EnvChanges>,
 ) -> Result<(StatusCode, Json<Run>)> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
-    start_again(&daemon, id, target.caller, key, &changes).await
+    start_again(&daemon, id, target.caller, key, &changes, would_renew).await
 }
 
 /// Stop an agent's run and launch its next, as one intent that outlives the request.
 #[utoipa::path(post, path = "/v1/runs/{ref}/restart", tag = "runs", params(Ref), request_body = Option<Relaunch>,
     responses((status = 200, description = "The new run", body = Run)))]
-async fn restart(State(daemon): Shared, target: Ref, Body(relaunch): Body<Relaunch>) -> Result<Json<Run>> {
+async fn restart(
+    State(daemon): Shared,
+    target: Ref,
+    would_renew: WouldRenew,
+    Body(relaunch): Body<Relaunch>,
+) -> Result<Json<Run>> {
     let (stop, changes) = relaunch.split();
     let (id, name, was_live) = daemon
         .command(|runtime| {
@@ -164,7 +173,7 @@ async fn restart(State(daemon): Shared, target: Ref, Body(relaunch): Body<Relaun
         })
         .await?;
     if !was_live {
-        return Ok(start_again(&daemon, id, target.caller.clone(), None, &changes).await?.1);
+        return Ok(start_again(&daemon, id, target.caller.clone(), None, &changes, would_renew).await?.1);
     }
     super::control::stopped(&daemon, id, &stop).await?;
     let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {

@@ -5,6 +5,7 @@ mod control;
 mod daemon;
 mod events;
 pub mod extract;
+mod inheritance;
 mod items;
 mod launch;
 mod lists;
@@ -38,6 +39,7 @@ pub fn routes() -> Routes {
         events::routes,
         apply::routes,
         daemon::routes,
+        inheritance::routes,
         openapi::routes,
     ];
     parts.into_iter().fold(Routes::new(), |all, part| all.merge(part()))

@@ -40,6 +40,15 @@ pub struct Status {
     pub keeper_error: Option<String>,
 }
 
+/// The answer to `GET /v1/daemon/inheritance`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Inheritance {
+    /// The `warnings` that a run of this caller's would have.
+    pub warnings: Vec<String>,
+    /// Whether a keeper that the caller started would do better, and the present one may make way for it.
+    pub replaceable: bool,
+}
+
 /// The body of `POST /v1/daemon/stop`, which may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

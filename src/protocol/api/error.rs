@@ -46,6 +46,8 @@ pub enum Code {
     Forbidden,
     /// The keeper does not answer, and this request needs it.
     KeeperUnreachable,
+    /// The keeper should be replaced first. Only a request with the header `Vigil-Renew` gets this.
+    KeeperUnfit,
     /// A fault in vigil, or a code from a later version.
     #[serde(other)]
     Internal,
@@ -92,6 +94,7 @@ impl Code {
             | Self::ItemClosed
             | Self::ApprovalExpired
             | Self::StillStopping
+            | Self::KeeperUnfit
             | Self::Superseded => 409,
             Self::CursorExpired => 410,
             Self::TooLarge => 413,

@@ -35,6 +35,8 @@ pub const SELF_REF: &str = "@self";
 pub mod header {
     /// On a launch: a repeated key returns the run that the first request made.
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+    /// On a launch, a `start`, a `restart` or an `apply`: refuse with `keeper_unfit` if the keeper is `replaceable`.
+    pub const RENEW: &str = "vigil-renew";
     /// The last event that the answer reflects.
     pub const SEQ: &str = "vigil-seq";
     /// The daemon's epoch, which makes `Vigil-Seq` a cursor.

@@ -4,13 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use super::Runtime;
-use crate::api::{Launch, Result};
+use crate::api::{Inheritance, Launch, Result};
 use crate::daemon::auth::{Caller, Peer};
 use crate::daemon::refusal;
 use crate::lifecycle::{Attributes, Confinement, Space};
 use crate::linux::surroundings;
 use crate::protocol::keeper::WITH_ATTRIBUTES;
-use crate::rules::inheritance::{Differences, Examined, Parent};
+use crate::rules::inheritance::{Differences, Examined, Parent, open_files};
+use crate::start;
 
 fn unread(error: io::Error) -> crate::api::Error {
     refusal("read the caller's and the keeper's attributes", &error)
@@ -57,8 +58,25 @@ impl Runtime {
         Ok(Examined { attributes: found.attributes, sandbox: sandbox.map_err(unread)? })
     }
 
+    /// Whether the keeper only happened to be started, and could go without harm to any run.
+    pub fn may_retire(&self) -> bool {
+        start::was_on_demand()
+            && self.link.welcome().is_some_and(|keeper| !keeper.supervised)
+            && self.link.check().is_ok()
+            && !self.closing
+            && !self.runs.tree.live_records().any(|record| record.cgroup.is_some())
+    }
+
+    pub fn inheritance(&mut self, caller: &Examined) -> Result<Inheritance> {
+        let launch = Launch { open_files: open_files(&caller.attributes), ..Launch::default() };
+        let (found, warnings) = self.differences(&launch, &caller.attributes, &caller.sandbox)?;
+        // A caller in a sandbox of its own would start a keeper that is no better.
+        let would_help = !found.imposed.is_empty() && found.escaped.is_empty();
+        Ok(Inheritance { warnings, replaceable: would_help && self.may_retire() })
+    }
+
     /// All the ways in which a run would differ from its caller, and the warnings that say so.
-    pub fn differences(
+    pub(super) fn differences(
         &mut self,
         launch: &Launch,
         attributes: &Attributes,
