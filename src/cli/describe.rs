@@ -6,8 +6,12 @@ use super::table::{Field, Table};
 use super::{text, tree};
 use crate::api::{Cause, Item, Run, RunId, Time};
 
-/// How a run's main process ended, and why: `code 3`, `SIGSEGV`, `timeout, SIGTERM`. Empty while it lives.
+/// How a run's main process ended, and why: `code 3`, `SIGSEGV`, `timeout, SIGTERM`. While it lives, that is empty
+/// or `suspended`.
 pub fn result(run: &Run) -> String {
+    if run.suspended == Some(true) {
+        return "suspended".into();
+    }
     let cause = match run.cause {
         None | Some(Cause::ExitCode | Cause::Signal) => None,
         Some(Cause::Launch) => Some(format!("{} failed", run.error_step.as_deref().unwrap_or("launch"))),

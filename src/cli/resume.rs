@@ -3,7 +3,7 @@
 use super::each::Targets;
 use super::{Context, Outcome, describe};
 
-/// Thaw paused runs
+/// Thaw paused runs, and continue those that a signal has stopped
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   vigil resume fixer")]

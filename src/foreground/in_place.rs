@@ -15,8 +15,8 @@ use crate::client::{Client, Request, Retry, run_path};
 use crate::linux::caller::{self, Reach};
 use crate::linux::cgroup::group::Group;
 use crate::linux::pidfd::Pidfd;
-use crate::linux::reactor;
 use crate::linux::spawn::{self, Child};
+use crate::linux::{reactor, suspension};
 
 /// Why the command never ran.
 pub enum NotExecuted {
@@ -52,11 +52,13 @@ impl InPlaceRun<'_> {
         stdin.into_iter().chain(stdout).for_each(caller::release);
 
         let mut executed = std::pin::pin!(self.report(ProcessReport::Executed, Some(&pidfd)));
+        let mut following = std::pin::pin!(self.follow_stops(&pidfd));
         let mut reported = false;
         loop {
             tokio::select! {
                 _ = &mut executed, if !reported => reported = true,
                 caught = signals.next() => forward(caught, &pidfd),
+                () = &mut following, if reported => {}
                 _ = ended.readable() => break,
             }
         }
@@ -75,6 +77,26 @@ impl InPlaceRun<'_> {
         };
         let _ = pidfd.reap_child();
         Ok(if self.timed_out(run).await { status::TIMED_OUT } else { CommandExit::of(exit).status })
+    }
+
+    /// Stops whenever the command does, so that a shell sees its job stop. It never completes.
+    async fn follow_stops(&self, command: &Pidfd) {
+        let mut changes = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::child());
+        while let Ok(changes) = &mut changes {
+            // The daemon, once it has given this answer, wakes this process when the command ends.
+            if suspension::take_stop(command)
+                && let Ok(run) = self.client.wait(&self.run.id.to_string(), Until::Suspended).await
+                && run.suspended == Some(true)
+            {
+                suspension::stop_if(|| !suspension::has_moved(command));
+                // `fg` continues the whole group. Passing that on too would undo the command's next stop.
+                if suspension::has_moved(command) {
+                    suspension::discard(nix::sys::signal::Signal::SIGCONT);
+                }
+            }
+            changes.recv().await;
+        }
+        std::future::pending().await
     }
 
     async fn start(&self, env: &[OsString], cwd: Option<&Path>) -> Result<(Pidfd, Watched), NotExecuted> {
@@ -132,7 +154,7 @@ type Watched = tokio::io::unix::AsyncFd<std::os::fd::OwnedFd>;
 /// SIGHUP, which only the session's leader gets.
 fn forward(caught: Caught, command: &Pidfd) {
     let leader_only = caught.signal.0 == libc::SIGHUP && caller::leads_session();
-    if !caught.from_terminal || leader_only {
+    if !caught.from_terminal && !caught.is_wake || leader_only {
         let _ = command.signal(caught.signal);
     }
     if let Some(stop) = caught.stop() {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal as Named;
 use rustix::termios::LocalModes;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::console::Console;
@@ -19,10 +20,12 @@ use crate::api::{Code, Exit, Kill, Leftovers, Result, Run, Signal, State, Until}
 use crate::backoff::Backoff;
 use crate::client::{Approach, Client};
 use crate::linux::caller::{self, Reach};
-use crate::linux::terminal;
+use crate::linux::{suspension, terminal};
 
 /// How long a full-screen program has, after Ctrl-Z, to put the terminal back as it found it.
 const LEAVING_THE_SCREEN: Duration = Duration::from_millis(300);
+/// How long a command that has stopped itself has for its last output to be shown, before the shell's prompt is.
+const LAST_WORDS: Duration = Duration::from_millis(50);
 /// After a fatal signal that came too late for the command, its last output and leftovers are awaited this long.
 const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
 /// Only the daemon knows whether a run timed out. A dead one has this long to return before the kernel's status is used.
@@ -43,6 +46,13 @@ impl CommandExit {
     }
 }
 
+/// What the wait for the command's end and the loop that takes signals tell each other about its stops.
+#[derive(Default)]
+struct Stops {
+    seen: Notify,
+    over: Notify,
+}
+
 pub struct Job<'a> {
     pub client: &'a Client,
     pub run: &'a Run,
@@ -54,6 +64,10 @@ pub struct Job<'a> {
     interrupted: Option<Reach>,
     suspend_at: Option<(Instant, Key)>,
     give_up_at: Option<(Instant, Caught)>,
+    stops: Rc<Stops>,
+    /// When to stop along with the command, and whether that has happened since the last SIGCONT.
+    follow_at: Option<(Instant, ())>,
+    followed: bool,
 }
 
 /// Sleeps until the deadline and gives its value. Without a deadline it never completes.
@@ -97,6 +111,9 @@ impl<'a> Job<'a> {
             interrupted: None,
             suspend_at: None,
             give_up_at: None,
+            stops: Rc::default(),
+            follow_at: None,
+            followed: false,
         };
         job.use_terminal(true);
         Ok(job)
@@ -116,10 +133,12 @@ impl<'a> Job<'a> {
     pub fn exit(&self) -> impl Future<Output = Result<CommandExit>> + use<'a> {
         let (client, id, main) = (self.client, self.run.id, self.main.clone());
         let until = if self.leftovers == Leftovers::Keep { Until::Main } else { Until::End };
+        // A terminal that the keeper holds is shared, and outlasts this job.
+        let stops = Some(self.stops.clone()).filter(|_| !self.run.tty);
         async move {
             let reference = id.to_string();
             let recorded = tokio::select! {
-                recorded = client.wait(&reference, until) => recorded,
+                recorded = recorded_end(client, &reference, until, stops.as_deref()) => recorded,
                 ended = unattended(client, main.as_deref()) => return Ok(ended),
             };
             match (recorded, main) {
@@ -148,6 +167,8 @@ impl<'a> Job<'a> {
                 ended = &mut finished => break ended,
                 key = next_key(&mut self.keyboard) => self.take_key(key).await,
                 key = due(self.suspend_at) => self.suspend_if_it_tried(key).await,
+                () = self.stops.seen.notified() => self.follow_at = Some((Instant::now() + LAST_WORDS, ())),
+                () = due(self.follow_at) => self.follow_stop().await,
                 caught = due(self.give_up_at) => break Ok(CommandExit { status: caught.status(), signal: None }),
             }
         };
@@ -171,7 +192,17 @@ impl<'a> Job<'a> {
                 console.lock().review();
                 return console.lock().resize();
             }
-            (libc::SIGCONT, Some(console)) => console.lock().review(),
+            (libc::SIGCONT, console) => {
+                console.inspect(|console| console.lock().review());
+                let is_fg = std::mem::take(&mut self.followed) && !caught.is_wake;
+                if is_fg && !self.main.as_ref().is_some_and(|main| main.signal_group(caught.signal)) {
+                    let _ = self.client.resume(&self.run.id.to_string()).await;
+                }
+                self.stops.over.notify_one();
+                if is_fg || caught.is_wake {
+                    return;
+                }
+            }
             (libc::SIGINT, _) if caught.from_terminal => self.interrupted = Some(Reach::Process),
             _ => {}
         }
@@ -222,6 +253,21 @@ impl<'a> Job<'a> {
         self.redraw.release();
     }
 
+    /// The command has stopped, so this process does too, and its shell sees the job stop.
+    async fn follow_stop(&mut self) {
+        self.follow_at = None;
+        if self.suspend_at.take().is_some() {
+            return self.suspend(Named::SIGTSTP, Reach::Job).await;
+        }
+        let is_stopped = || self.main.as_ref().is_some_and(|main| main.is_stopped());
+        if is_stopped() {
+            self.use_terminal(false);
+            suspension::stop_if(is_stopped);
+            self.use_terminal(true);
+            self.followed = true;
+        }
+    }
+
     /// Pauses the run and stops this process, and undoes both after `fg` or `bg`.
     async fn suspend(&mut self, signal: Named, reach: Reach) {
         let id = self.run.id.to_string();
@@ -239,6 +285,34 @@ impl<'a> Job<'a> {
         }
         // A program that stopped itself needs SIGCONT to go on, and a full-screen one redraws when it gets it.
         signal_group(libc::SIGCONT);
+    }
+}
+
+/// The run once it has come to `until`. A command that is never stopped takes one request.
+async fn recorded_end(client: &Client, reference: &str, until: Until, stops: Option<&Stops>) -> Result<Run> {
+    let Some(stops) = stops else {
+        return client.wait(reference, until).await;
+    };
+    let is_suspended = |run: &Run| run.suspended == Some(true);
+    match client.wait(reference, Until::Suspended).await {
+        Ok(run) if is_suspended(&run) => {}
+        // An older daemon does not know that wait.
+        Err(error) if error.code == Code::Invalid => return client.wait(reference, until).await,
+        ended => return ended,
+    }
+    let report_stops = async {
+        loop {
+            stops.seen.notify_one();
+            stops.over.notified().await;
+            if !client.wait(reference, Until::Suspended).await.is_ok_and(|run| is_suspended(&run)) {
+                return pending().await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        ended = client.wait(reference, until) => ended,
+        never = report_stops => never,
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::io::Interest;
 use crate::api::{Exit, Run, Signal};
 use crate::linux::cgroup::{group, mount};
 use crate::linux::pidfd::Pidfd;
-use crate::linux::{process, reactor};
+use crate::linux::{process, reactor, suspension};
 
 pub struct MainProcess {
     pub pid: u32,
@@ -47,6 +47,10 @@ impl MainProcess {
     pub fn ignores(&self, signal: i32) -> bool {
         let status = procfs::process::Status::from_file(format!("/proc/{}/status", self.pid));
         status.is_ok_and(|status| status.sigign >> (signal - 1) & 1 == 1)
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        suspension::is_stopped(&self.pidfd, self.pid).unwrap_or(false)
     }
 
     pub fn has_ended(&self) -> bool {

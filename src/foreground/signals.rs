@@ -9,13 +9,15 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::api::Signal;
-use crate::linux::{caller, reactor};
+use crate::linux::{caller, reactor, suspension};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caught {
     pub signal: Signal,
     /// A terminal sent it, and so to the whole process group.
     pub from_terminal: bool,
+    /// The daemon sent it to end this process's own stop, so it is not meant for the command.
+    pub is_wake: bool,
 }
 
 impl Caught {
@@ -52,7 +54,9 @@ impl Signals {
         let read = |_: &OwnedFd| self.queue.read_signal()?.ok_or_else(|| io::ErrorKind::WouldBlock.into());
         match self.ready.async_io(Interest::READABLE, read).await {
             Ok(info) => {
-                Caught { signal: Signal(info.ssi_signo as i32), from_terminal: info.ssi_code == libc::SI_KERNEL }
+                let (from_terminal, is_wake) =
+                    (info.ssi_code == libc::SI_KERNEL, info.ssi_code == suspension::WAKE_CODE);
+                Caught { signal: Signal(info.ssi_signo as i32), from_terminal, is_wake }
             }
             Err(_) => std::future::pending().await,
         }

@@ -19,7 +19,7 @@ mod saved;
 mod terminal;
 mod upgrade;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
@@ -38,8 +38,9 @@ use crate::backoff::insist;
 use crate::home::Home;
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group;
-use crate::linux::{attributes, clock, reexec};
+use crate::linux::{attributes, clock, reexec, suspension};
 use crate::logs;
+use crate::protocol::keeper::Notice;
 
 /// Where whoever starts a keeper puts the listening `keeper.sock` and the held `keeper.lock`.
 const LISTENER: RawFd = 0;
@@ -132,6 +133,7 @@ impl Keeper {
             Wake::Orphans => {
                 let helpers = [self.revival.child_pid(), self.upgrade.as_ref().and_then(Upgrade::check_pid)];
                 self.orphans.sweep(self.runs.values().map(|run| run.process.guarded_pid()).chain(helpers).flatten());
+                self.tell_of_suspensions();
             }
             Wake::Daemon if self.done => {}
             Wake::Daemon => {
@@ -147,6 +149,15 @@ impl Keeper {
             Wake::Viewers(id) => {
                 self.with_run(id, Run::serve_viewers);
                 self.part(id);
+            }
+        }
+    }
+
+    fn tell_of_suspensions(&mut self) {
+        let changed: BTreeSet<_> = std::iter::from_fn(suspension::next_changed_child).collect();
+        for (id, run) in self.runs.iter().take_while(|_| !changed.is_empty()) {
+            if run.process.pid.is_some_and(|pid| changed.contains(&pid)) {
+                self.peers.tell_daemon(&Notice::Suspension { run: *id }, Vec::new());
             }
         }
     }

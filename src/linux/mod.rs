@@ -17,5 +17,6 @@ pub mod signals;
 pub mod socket;
 pub mod spawn;
 pub mod surroundings;
+pub mod suspension;
 pub mod systemd;
 pub mod terminal;

@@ -59,6 +59,9 @@ pub struct Record {
     pub owner: Option<Identity>,
     /// The client that relays its streams, or that is its parent.
     pub client: Option<Identity>,
+    /// The client stops along with the main process, and has to be woken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client_suspends: bool,
     pub life: Life,
     pub stop_reason: Option<String>,
     pub usage: Usage,
@@ -91,6 +94,7 @@ impl Record {
             main: None,
             owner: None,
             client: None,
+            client_suspends: false,
             life,
             stop_reason: None,
             usage: Usage::default(),
@@ -160,6 +164,7 @@ impl Record {
             parent: self.parent,
             background: self.background,
             state: life.state(),
+            suspended: (!self.is_live()).then_some(false),
             cause: life.cause(),
             exit_code,
             signal,

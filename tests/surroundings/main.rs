@@ -6,6 +6,7 @@ pub mod common;
 mod differential;
 mod keeper;
 mod launch;
+mod suspension;
 
 fn is_root() -> bool {
     rustix::process::geteuid().is_root()

@@ -640,7 +640,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Thaw a paused run. */
+        /** Thaw a paused run, and continue a suspended one. */
         post: operations["resume"];
         delete?: never;
         options?: never;
@@ -1327,6 +1327,8 @@ export interface components {
             state: components["schemas"]["State"];
             /** @description The reason given with the stop. */
             stop_reason: string | null;
+            /** @description Whether a signal has stopped its main process. Null in the events of a live run, for which it is not read. */
+            suspended: boolean | null;
             /** @description Whether vigil only watches it, and did not launch it. */
             tracked: boolean;
             /** @description What it and its subagents used together. */
@@ -3052,7 +3054,7 @@ export interface operations {
         parameters: {
             query?: {
                 /** @description What to wait for. */
-                until?: "main" | "end" | "tree";
+                until?: "main" | "end" | "tree" | "suspended";
             };
             header?: never;
             path: {

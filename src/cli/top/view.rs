@@ -127,7 +127,7 @@ fn activity(board: &Board, run: &Run, now: Time) -> Span<'static> {
         return format!("{}, restart {}", describe::result(run), text::due(due, now)).into();
     }
     match (board.approvals(run.id).next(), board.items(run.id).last()) {
-        _ if !run.state.is_live() => describe::result(run).into(),
+        _ if !run.state.is_live() || run.suspended == Some(true) => describe::result(run).into(),
         _ if run.health == Some(Health::Unhealthy) => "unhealthy".red(),
         (Some(approval), _) => label(approval).yellow(),
         (None, Some(item)) => label(item).into(),

@@ -121,11 +121,10 @@ async fn pause(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
     }
 }
 
-/// Thaw a paused run.
+/// Thaw a paused run, and continue a suspended one.
 #[utoipa::path(post, path = "/v1/runs/{ref}/resume", tag = "runs", params(Ref), responses((status = 200, description = "The run", body = Run)))]
 async fn resume(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
-    let id =
-        daemon.command(|runtime| target.find(runtime).and_then(|id| runtime.freeze(id, false).map(|()| id))).await?;
+    let id = daemon.command(|runtime| target.find(runtime).and_then(|id| runtime.resume(id).map(|()| id))).await?;
     daemon.peek(|runtime| runtime.view(id)).map(Json)
 }
 

@@ -6,8 +6,9 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Prune, Pruned, Result, Run, Until, Wait};
+use crate::api::{Leftovers, Prune, Pruned, Result, Run, Until, Wait};
 use crate::daemon::prune;
+use crate::rules::Record;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(remove)).routes(routes!(wait)).routes(routes!(archive)).routes(routes!(prune))
@@ -19,14 +20,28 @@ async fn wait(State(daemon): Shared, target: Ref, Query(Wait { until }): Query<W
     let (id, is_open) =
         daemon.query(|runtime| target.find(runtime).and_then(|id| Ok((id, runtime.record(id)?.is_open())))).await?;
     is_open.then(|| target.caller.check_may_wait()).transpose()?;
-    let run = daemon.until_run(id, |record| match (until, &record.life) {
-        (Until::Main, life) if life.state().is_live() => {
-            life.main_has_ended() && !life.awaits_status() && !life.is_settling()
-        }
-        (Until::Main | Until::End, life) => !life.state().is_live(),
-        (Until::Tree, life) => !life.state().is_live() && !record.draining,
+    let run = daemon.until(id, |runtime| {
+        let has_come = has_come_to(&*runtime.record(id)?, until);
+        // The main process is looked at twice, so the view alone says whether it is still suspended.
+        let may_be_due = has_come || until == Until::Suspended && runtime.is_suspended(id).unwrap_or(false);
+        let run = (may_be_due && runtime.is_recorded(id)).then(|| runtime.view(id)).transpose()?;
+        Ok(run.filter(|run| has_come || run.suspended == Some(true)))
     });
-    run.await.map(Json)
+    let run = run.await?;
+    if until == Until::Suspended && run.suspended == Some(true) {
+        daemon.change(|runtime| runtime.note_suspended_client(id, &target.caller));
+    }
+    Ok(Json(run))
+}
+
+fn has_come_to(Record { life, draining, .. }: &Record, until: Until) -> bool {
+    let main_is_known = life.main_has_ended() && !life.awaits_status() && !life.is_settling();
+    match until {
+        Until::Main => !life.state().is_live() || main_is_known,
+        Until::Suspended => !life.state().is_live() || main_is_known && life.policy.leftovers == Leftovers::Keep,
+        Until::End => !life.state().is_live(),
+        Until::Tree => !life.state().is_live() && !draining,
+    }
 }
 
 /// Hide an agent that has ended from lists.

@@ -59,6 +59,7 @@ pub enum Heard {
         pidfd: Option<OwnedFd>,
     },
     Phase(RunId, Phase),
+    Suspension(RunId),
     Closed(RunId, Progress),
     Progress(RunId, Progress),
     /// The answer to [`Link::ask_for_output`].
@@ -396,6 +397,7 @@ impl Link {
             Notice::Started { run, pid } => self.advance(run, Phase::Started, pid, fds.pop()),
             Notice::Failed { run, failure } => self.advance(run, Phase::Failed { failure }, 0, None),
             Notice::Exited { run, exit, at } => self.advance(run, Phase::Exited { exit, at }, 0, None),
+            Notice::Suspension { run } => Some(Heard::Suspension(run)),
             Notice::Closed { run, progress } => Some(Heard::Closed(run, progress)),
             Notice::Reply { call, reply } => {
                 if let (Reply::Upgraded(new), State::Ready(_, welcome)) = (&reply, &mut self.state) {
@@ -404,7 +406,7 @@ impl Link {
                 }
                 self.calls.answer(call, reply)
             }
-            Notice::Suspension { .. } | Notice::DaemonStarted { .. } | Notice::Unknown(_) => None,
+            Notice::DaemonStarted { .. } | Notice::Unknown(_) => None,
         };
         if self.trouble.take().is_some() {
             tracing::info!("the keeper answers again");

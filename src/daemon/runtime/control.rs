@@ -104,6 +104,16 @@ impl Runtime {
         self.commit()
     }
 
+    pub fn resume(&mut self, id: RunId) -> Result<()> {
+        let record = self.record(id)?;
+        if record.origin == Origin::Tracked && self.is_suspended(id).unwrap_or(false) {
+            self.check_signal_to(&record)?;
+        } else {
+            self.freeze(id, false)?;
+        }
+        self.continue_suspended(id)
+    }
+
     pub fn heartbeat(&mut self, id: RunId) -> Result<()> {
         let record = self.record(id)?;
         if !record.is_live() {

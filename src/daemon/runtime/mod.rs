@@ -11,6 +11,7 @@ mod launch;
 mod observe;
 mod recover;
 mod spawn;
+mod suspension;
 mod track;
 mod view;
 

@@ -65,6 +65,7 @@ impl Runtime {
                 self.executed(run, pid, pidfd);
             }
             Heard::Phase(run, phase) => self.follow_phase(run, phase),
+            Heard::Suspension(run) => self.follow_suspension(run),
             Heard::Closed(run, progress) => self.log_closed(run, progress),
             Heard::Progress(run, progress) => self.runs.tree.edit(run, |record| record.streams.progress = progress),
             Heard::Output(run, last) => {
@@ -159,6 +160,7 @@ impl Runtime {
     /// The main process ended at `at`. `reported` is its result, if its parent has told it.
     pub(super) fn main_ended(&mut self, id: RunId, reported: Option<Exit>, at: Moment) {
         let unknown = |record: &&crate::rules::Record| !record.life.main_has_ended() || record.life.awaits_status();
+        self.wake_client(id);
         let Some(record) = self.runs.tree.live(id).filter(unknown) else {
             return;
         };

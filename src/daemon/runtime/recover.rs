@@ -211,6 +211,7 @@ impl Runtime {
                     false => self.check_process(id, role),
                 }
             }
+            self.wake_client(id);
             self.observe(id, Observation::Retry);
             self.release_soon(id);
         }

@@ -81,6 +81,7 @@ impl Runtime {
 
     pub fn view_of(&self, snapshot: &Snapshot) -> Run {
         let mut run = Run { unrecorded: snapshot.unrecorded, ..snapshot.record.view() };
+        run.suspended = self.is_suspended(run.id).ok();
         if snapshot.end_unrecorded {
             (run.state, run.cause, run.ended_at, run.next_restart_at) = (State::Stopping, None, None, None);
         } else if let Some(usage) = run.state.is_live().then(|| self.usage(run.id)).flatten() {

@@ -23,6 +23,10 @@ pub struct Run {
     pub background: bool,
     /// Where it is in its life.
     pub state: State,
+    /// Whether a signal has stopped its main process. Null in the events of a live run, for which it is not read.
+    #[serde(default)]
+    #[schema(required)]
+    pub suspended: Option<bool>,
     /// Why it ended.
     #[schema(required)]
     pub cause: Option<Cause>,
@@ -188,6 +192,9 @@ pub enum Until {
     End,
     /// The run is terminal, and so are its background subagents.
     Tree,
+    /// A signal has stopped the main process, or the run is terminal. With `leftovers` kept, the main process's end
+    /// is enough.
+    Suspended,
 }
 
 /// The query of `GET /v1/runs/{ref}/wait`.
