@@ -71,7 +71,7 @@ impl Sizes {
         live: [10, 200, 1000, 2000],
         crowd: 5000,
         killed_at_once: 1000,
-        history: 100_000,
+        history: 50_000,
         output_mib: 256,
         idle_seconds: 5,
     };

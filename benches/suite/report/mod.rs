@@ -59,6 +59,6 @@ fn time(micros: f64) -> String {
 }
 
 /// A count with its thousands marked.
-fn count(number: usize) -> String {
+pub fn count(number: usize) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", count(number / 1000), number % 1000) }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::launch;
+use crate::report::count;
 use crate::results::Results;
 use crate::rig::{self, Pool, Rig, Samples};
 use crate::supervisors::vigil::Vigil;
@@ -34,7 +35,7 @@ pub fn measure(rig: &Rig, results: &mut Results) -> Result<()> {
 
 /// Where the results have the time of `work`, which is `exit` or `launch`.
 pub fn key(work: &str, vigil: &str, live: usize) -> String {
-    format!("{work} in a crowd/{vigil}, {live} live")
+    format!("{work} in a crowd/{vigil}, {} live", count(live))
 }
 
 fn launches(rig: &Rig, pools: &[Pool]) -> Result<Vec<Samples>> {
