@@ -12,6 +12,7 @@ from typing import Literal
 
 import clock
 import first_run
+import hosts
 import integration
 import limits
 import package
@@ -38,6 +39,7 @@ SCENARIOS: dict[str, list[Step]] = {
         first_run.without_systemd_the_command_in_the_refusal_delegates_a_tree,
         first_run.the_first_run_from_an_ssh_login_just_works,
         first_run.the_first_run_of_root_gets_a_unit_that_goes_with_it,
+        hosts.needrestart_spares_the_unit_of_roots_first_run,
         first_run.install_and_uninstall_work_for_a_user_from_an_awkward_path,
         first_run.install_and_uninstall_work_for_the_system,
         package.the_package_has_clean_units_a_manual_and_completions,
@@ -53,6 +55,12 @@ SCENARIOS: dict[str, list[Step]] = {
         limits.the_log_cap_holds_with_the_daemon_down,
     ),
     **once(clock.a_step_of_the_wall_clock_moves_no_deadline, survival.agents_outlive_a_package_upgrade),
+    **once(
+        hosts.needrestart_names_no_unit_with_agents_after_a_package_upgrade,
+        hosts.removed_files_of_the_service_come_back,
+        hosts.a_backup_of_the_service_is_restored_by_root,
+        hosts.a_kill_by_systemd_oomd_has_the_cause_oom,
+    ),
     "reboot": [restarts.before_reboot, "reboot", restarts.after_reboot],
     "power_cut": [restarts.before_power_cut, "power-cut", restarts.after_power_cut],
     **once(package.purging_the_package_stops_its_agents_and_leaves_nothing),
@@ -62,6 +70,7 @@ SCENARIOS: dict[str, list[Step]] = {
 GROUPS = {
     "first_run": ("a_user_without", "without_systemd", "the_first_run", "install_and_uninstall"),
     "units": ("the_package", "only_those_named", "agents_outlive_whatever", "the_journal"),
+    "hosts": ("needrestart", "removed_files", "a_backup", "a_kill_by"),
     "limits": ("a_memory_limit", "an_oom_kill", "the_total", "pid_and_cpu", "the_log_cap"),
 }
 
@@ -69,6 +78,8 @@ GROUPS = {
 def selected(starts: tuple[str, ...]) -> list[tuple[str, Step]]:
     if starts[0].startswith("integration:"):
         return [(starts[0], partial(integration.passes, starts[0].partition(":")[2]))]
+    if starts == ("old_systemd",):
+        return [(scenario.__name__, scenario) for scenario in hosts.OLD_SYSTEMD]
     starts = tuple(start for word in starts for start in GROUPS.get(word, (word,)))
     unknown = [start for start in starts if not any(name.startswith(start) for name in SCENARIOS)]
     assert not unknown, f"no scenario starts with {unknown}; there are {list(SCENARIOS)}"

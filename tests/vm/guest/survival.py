@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from machine import ROOT, SERVICES, Caller, Service, assert_fields, cgroup_of, kill, pids_in, until
+from machine import ROOT, SERVICES, Caller, Json, Service, assert_fields, cgroup_of, kill, pids_in, until
 
 LIMITS = {"memory.max": f"{64 << 20}\n", "cpu.max": "50000 100000\n", "pids.max": "32\n"}
 
@@ -78,6 +78,11 @@ def agents_outlive_whatever_happens_to_vigil(service: Service) -> None:
     assert caller.status()["daemon_pid"] == service.main_pid()
 
 
+def await_new_stub(status: Json) -> None:
+    (stub,) = pids_in(Path(status["cgroup_root"]) / "stub")
+    until("the stub to run the new binary", lambda: Path(f"/proc/{stub}/exe").samefile("/usr/bin/vigil"))
+
+
 def agents_outlive_a_package_upgrade() -> None:
     witnesses = [Witness(service.ready()) for service in SERVICES]
     before = [service.caller.status() for service in SERVICES]
@@ -87,6 +92,7 @@ def agents_outlive_a_package_upgrade() -> None:
     for witness, status in zip(witnesses, before, strict=True):
         for process in "daemon_pid", "keeper_pid":
             assert Path(f"/proc/{status[process]}/exe").samefile("/usr/bin/vigil"), f"{process} runs the old binary"
+        await_new_stub(status)
         witness.is_untouched_by("the upgrade")
         witness.has_lost_nothing()
 
