@@ -1,27 +1,29 @@
 //! `vigil daemon`.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::io::Interest;
 use tokio::time::timeout;
 
-use super::{Context, Outcome, block_on, output, status, table, text};
+use super::{Context, Outcome, backup, block_on, output, restore, status, table, text};
 use crate::api::{Code, Error, Result, Shutdown, Status, Upgrade};
 use crate::backoff::Backoff;
 use crate::client::Client;
 use crate::home::Home;
+use crate::linux::cgroup::root;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{reactor, socket};
+use crate::start::home_root::Owner;
 use crate::start::{self, hung};
 
 /// How long vigil's processes get to exit, or to come back, once they have agreed to.
-const HANDOVER: Duration = Duration::from_secs(60);
+pub(super) const HANDOVER: Duration = Duration::from_secs(60);
 /// How long a daemon may take to give its status before it counts as hung.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// Start, stop, upgrade or ask about vigil's own processes
+/// Start, stop, upgrade, back up or ask about vigil itself
 ///
 /// The first command that needs the daemon starts it, so none of this is needed to begin.
 #[derive(Debug, clap::Args)]
@@ -50,11 +52,27 @@ enum Action {
     #[command(after_help = "Examples:\n  vigil daemon status --json | jq .daemon_pid")]
     Status,
     /// Move the daemon and the keeper to this binary, while the agents run on
-    #[command(after_help = "Examples:\n  cargo install --path . && vigil daemon upgrade")]
+    #[command(after_help = "Examples:\n  cargo install --locked --path . && vigil daemon upgrade")]
     Upgrade {
         /// Move them to this file instead
         #[arg(long, value_name = "FILE")]
         binary: Option<PathBuf>,
+    },
+    /// Copy the database to a file, while vigil goes on working
+    ///
+    /// The copy is of one moment, and only you can read it, since it holds agents' environments. Logs are not in it.
+    #[command(after_help = "Examples:\n  vigil daemon backup ~/vigil-backup.db")]
+    Backup {
+        /// The new file, or an earlier backup to replace
+        file: PathBuf,
+    },
+    /// Put a backup in the database's place, while the agents run on
+    ///
+    /// Live agents that it lacks are adopted. The database that it replaces is kept as vigil.db.before-restore.
+    #[command(after_help = "Examples:\n  vigil daemon restore ~/vigil-backup.db")]
+    Restore {
+        /// A file that `vigil daemon backup` wrote
+        file: PathBuf,
     },
 }
 
@@ -75,6 +93,8 @@ pub fn run(args: Args, cx: &Context) -> Outcome {
         Action::Stop { all } => block_on(stop(cx, all)),
         Action::Status => block_on(show(cx, &cx.client()?)),
         Action::Upgrade { binary } => block_on(upgrade(cx, binary)),
+        Action::Backup { file } => block_on(backup::run(&file, cx)),
+        Action::Restore { file } => block_on(restore::run(&file, cx)),
     }
 }
 
@@ -92,7 +112,7 @@ pub(super) async fn status_unless_hung(client: &Client) -> Option<Result<Status>
     }
 }
 
-fn daemon_hangs(client: &Client) -> Error {
+pub(super) fn daemon_hangs(client: &Client) -> Error {
     Code::DaemonUnreachable.error(hung::daemon_advice(client.home()))
 }
 
@@ -136,16 +156,36 @@ fn print(cx: &Context, status: &Status) -> Outcome {
     })
 }
 
+/// The daemon's answer, or the error of there being none. One that holds the home's lock is there, with or without a
+/// socket: it is starting, or is about to put its socket back.
+async fn status_once_listening(client: &Client) -> Result<Result<Status>> {
+    let (deadline, mut backoff) = (Instant::now() + SILENCE, Backoff::default());
+    loop {
+        let answer = status_unless_hung(client).await.ok_or_else(|| daemon_hangs(client))?;
+        let is_absent = answer.as_ref().is_err_and(|error| error.code == Code::DaemonUnreachable);
+        match client.home().filter(|home| is_absent && start::has_daemon(home)) {
+            None => return Ok(answer),
+            Some(_) if Instant::now() > deadline => return Err(daemon_hangs(client)),
+            Some(_) => backoff.pause().await,
+        }
+    }
+}
+
 async fn stop(cx: &Context, all: bool) -> Outcome {
     let client = cx.client()?;
     if all {
         require_keeper(&client)?;
     }
     // Agents outlive both processes, and only a daemon can end them on the record.
-    let used = |home: &&Home| home.database().exists() || socket::connect(&home.keeper_socket()).is_ok();
-    client.home().filter(|_| all).filter(used).map(start::daemon).transpose()?;
-    match status_unless_hung(&client).await.ok_or_else(|| daemon_hangs(&client))? {
-        Err(error) if error.code == Code::DaemonUnreachable => {
+    let used = |home: &Home| {
+        let has_processes = Owner::of(home.dir()).known_root().is_some_and(|root| root::is_populated(&root));
+        has_processes || home.database().exists() || !socket::is_deserted(&home.keeper_socket())
+    };
+    // Behind a socket of another's, nothing tells whether agents are left.
+    let needs_daemon = all && client.home().is_none_or(used);
+    client.home().filter(|_| needs_daemon).map(start::daemon).transpose()?;
+    match status_once_listening(&client).await? {
+        Err(error) if error.code == Code::DaemonUnreachable && !needs_daemon => {
             return cx.print(&json!({ "stopped": false }), || "no daemon is running");
         }
         answer => answer?,

@@ -11,6 +11,7 @@ use crate::lifecycle::{Identity, Order, Rest, RunId};
 use crate::linux::cgroup::controllers::{self, Controllers};
 use crate::linux::cgroup::group::{self, AGENTS, Events, Group};
 use crate::linux::cgroup::label::{self, Birth};
+use crate::linux::systemd;
 use crate::resources;
 use crate::rules::{Origin, Record};
 
@@ -24,6 +25,8 @@ pub struct Cgroups {
     pub root: PathBuf,
     pub agents: PathBuf,
     controllers: Controllers,
+    /// Whether systemd-oomd is installed. Elsewhere no exit pays for looking for its mark.
+    has_oomd: bool,
     /// Why the configured total cannot be enforced. Launches are refused, and what lives is still looked after.
     total_error: Option<Error>,
 }
@@ -63,7 +66,7 @@ impl Cgroups {
         let total_error = resources::relimit(controllers, &agents, total)
             .err()
             .map(|why| Code::Unsupported.error(format!("the [total] of config.toml cannot be enforced: {why}")));
-        Ok(Self { root, agents, controllers, total_error })
+        Ok(Self { root, agents, controllers, has_oomd: systemd::has_oomd(), total_error })
     }
 
     /// Refuses limits that cannot be enforced.
@@ -89,8 +92,10 @@ impl Cgroups {
             .chain(self.controllers.memory.then(|| group.main().join("memory.events")))
     }
 
-    pub fn oom_kills(&self, group: &Group) -> io::Result<u64> {
-        if self.controllers.memory { controllers::oom_kills(&group.main()) } else { Ok(0) }
+    /// systemd-oomd marks a cgroup before it kills, and kills all in it. So its kill is counted with the main process's end.
+    pub fn oom_kills(&self, group: &Group, main_ended: bool) -> io::Result<u64> {
+        let by_kernel = if self.controllers.memory { controllers::oom_kills(&group.main())? } else { 0 };
+        Ok(by_kernel + u64::from(main_ended && self.has_oomd && label::is_marked_by_oomd(&group.main())?))
     }
 
     /// What the run's own processes, and its whole tree, have used. They differ only if it `had_subagent`.

@@ -5,14 +5,16 @@
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::pipe::PipeFlags;
 
 use crate::api::{Descriptor, Stream, TtySize};
+use crate::backoff::unless_fault;
 use crate::home::Home;
 use crate::lifecycle::RunId;
+use crate::linux::cgroup::group::Group;
 use crate::linux::pty;
 use crate::protocol::keeper::Descriptors;
 
@@ -75,13 +77,32 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Opens a run's FIFOs again, with whatever it wrote meanwhile still in them.
-pub fn reopen(home: &Home, run: RunId) -> io::Result<Descriptors> {
+pub fn reopen(home: &Home, run: RunId, group: Option<&Group>) -> io::Result<Descriptors> {
     let mut reopened = Descriptors::new();
     for (stream, _, ours) in OUTPUTS {
-        let fd = unless_missing(open(fifo(home, run, stream), OFlags::RDONLY | OFlags::NONBLOCK))?;
+        let path = fifo(home, run, stream);
+        let fd = match (unless_missing(open(&path, OFlags::RDONLY | OFlags::NONBLOCK))?, group) {
+            (None, Some(group)) => reopen_removed(&path, group)?,
+            (named, _) => named,
+        };
         reopened.extend(fd.map(|fd| (ours, fd)));
     }
     Ok(reopened)
+}
+
+/// A FIFO that has lost its name cannot be given one again, but it can be opened through a process that has it.
+fn reopen_removed(path: &Path, group: &Group) -> io::Result<Option<OwnedFd>> {
+    let shown = format!("{} (deleted)", path.file_name().unwrap_or_default().display());
+    for pid in group.own_pids()? {
+        for entry in unless_fault(fs::read_dir(format!("/proc/{pid}/fd")))?.into_iter().flatten().flatten() {
+            if unless_fault(fs::read_link(entry.path()))?.is_some_and(|target| target.ends_with(&shown))
+                && let Some(fd) = unless_fault(open(entry.path(), OFlags::RDONLY | OFlags::NONBLOCK))?
+            {
+                return Ok(Some(fd));
+            }
+        }
+    }
+    Ok(None)
 }
 
 pub fn remove_fifos(home: &Home, run: RunId) -> io::Result<()> {

@@ -12,6 +12,12 @@ pub fn is_booted() -> bool {
     sd_notify::booted().unwrap_or(false)
 }
 
+pub fn has_oomd() -> bool {
+    ["/usr/lib", "/lib", "/run/current-system/systemd/lib"]
+        .into_iter()
+        .any(|dir| std::path::Path::new(dir).join("systemd/systemd-oomd").exists())
+}
+
 /// The socket of `vigil.socket`, if systemd passed it. The original stays open across `execve`,
 /// so an upgraded daemon finds it again.
 pub fn listener() -> Option<UnixListener> {

@@ -85,6 +85,12 @@ impl Owner {
         }
     }
 
+    /// As [`Self::current`], and finds a root whose record was deleted where it is in the usual place.
+    pub fn known_root(&self) -> Option<PathBuf> {
+        let usual = || given().ok()?.or_else(|| self.discover().ok()).filter(|root| self.owns(root));
+        self.current().or_else(usual)
+    }
+
     /// Whether `root` is labelled as this home's while the home has no record of any, as after it was deleted.
     pub fn has_forgotten(&self, root: &Path) -> bool {
         self.owns(root) && matches!(self.0.join(RECORD).try_exists(), Ok(false))

@@ -31,6 +31,12 @@ pub fn service_link(home: &Home) -> PathBuf {
     home.dir().join("service.sock")
 }
 
+/// Whether a daemon's process is there, by its lock or its cgroup.
+pub fn has_daemon(home: &Home) -> bool {
+    let is_locked = home.lock_path("daemon").exists() && matches!(home.try_lock("daemon"), Ok(None));
+    is_locked || Owner::of(home.dir()).known_root().is_some_and(|root| root::is_populated(&root.join(root::DAEMON)))
+}
+
 /// Removes the cgroups of a vigil whose processes have all exited, unless another has started meanwhile.
 pub fn remove_cgroups(home: &Home, root: &Path) -> Result<()> {
     let _starting = keeper::start_lock(home)?;

@@ -1,6 +1,7 @@
 //! All SQL: the database of agents, runs, items and events.
 
 mod agents;
+pub mod backup;
 mod closings;
 mod events;
 mod items;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod backup;
 mod daemon_death;
 mod formats;
 mod hung;

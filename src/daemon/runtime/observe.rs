@@ -200,7 +200,7 @@ impl Runtime {
         let Some((record, group)) = self.runs.tree.get(id).zip(self.runs.group(id)) else {
             return Ok(());
         };
-        let kills = self.cgroups.oom_kills(&group)?;
+        let kills = self.cgroups.oom_kills(&group, main_ended)?;
         if kills > record.life.oom_kills() {
             // The kernel counts a kill before its victim is dead, so the victim has to be recognised on its way out.
             let main_dying = main_ended || record.main.is_none_or(|main| process::is_dying(main.pid));

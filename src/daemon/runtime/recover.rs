@@ -291,7 +291,7 @@ impl Runtime {
             return Ok(());
         };
         if record.origin == Origin::Detached && self.link.holdings.streams(id).next().is_none() {
-            self.link.holdings.share(id, stdio::reopen(&self.home, id)?);
+            self.link.holdings.share(id, stdio::reopen(&self.home, id, self.runs.group(id).as_ref())?);
         }
         let main = self.watch.pidfd(id, Role::Main).map(|main| (Descriptor::Pidfd, main.clone() as _));
         self.link.holdings.set(id, if main.is_some() { Custody::Watching } else { Custody::Reported });

@@ -51,6 +51,12 @@ pub fn denied(dir: impl AsFd) -> io::Result<u64> {
     }
 }
 
+/// Whether systemd-oomd has chosen this cgroup. It writes the first label before it kills, and the second after.
+/// Its early versions write only the second.
+pub fn is_marked_by_oomd(dir: &Path) -> io::Result<bool> {
+    Ok(read(dir, c"user.oomd_ooms")?.is_some() || read(dir, c"user.oomd_kill")?.is_some())
+}
+
 pub fn home_of(root: &Path) -> io::Result<Option<PathBuf>> {
     Ok(read(root, HOME)?.map(|home| OsString::from_vec(home).into()))
 }
