@@ -1,9 +1,11 @@
 //! Where the daemon's and the keeper's own log goes: the journal in one of vigil's systemd units,
 //! and otherwise a bounded file in the home.
 
+use std::cell::Cell;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -69,10 +71,25 @@ pub fn init(home: &Home) {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("{panic}");
+        if CONTAINED.get() {
+            return;
+        }
         print(panic);
         // This process's state may now be wrong. Its replacement rebuilds that from the database and the kernel.
         std::process::abort();
     }));
+}
+
+thread_local! {
+    static CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, in which a panic is logged and gives none. The caller must then discard all that `work` could change.
+pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let outer = CONTAINED.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(work));
+    CONTAINED.set(outer);
+    result.ok()
 }
 
 fn setting<T: FromStr>(variable: &str, choices: &str) -> Result<Option<T>, String> {

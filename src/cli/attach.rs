@@ -7,8 +7,9 @@ use crate::foreground::attach::{self, DetachKey, SessionEnd};
 
 /// Join a run's terminal
 ///
-/// The run needs -t. Its screen is redrawn at this terminal's size. Several clients can be attached
-/// at once, and the size follows the one that typed last. Ctrl-] detaches and leaves the run going.
+/// The run needs -t. Its history goes into this terminal's scrollback, and its screen is redrawn at
+/// this terminal's size. Several clients can be attached at once, and the size follows the one that
+/// typed last. Ctrl-] detaches and leaves the run going.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  vigil run -d -t --name pair -- claude\n  vigil attach pair\n  \
                         vigil attach pair --read-only")]
@@ -29,11 +30,14 @@ pub struct Options {
     /// The key that detaches and leaves the run going
     #[arg(long, value_name = "KEY", env = "VIGIL_DETACH_KEY", default_value_t)]
     detach_key: DetachKey,
+    /// Put at most N lines into this terminal's scrollback [default: all that are kept]
+    #[arg(long, value_name = "N")]
+    history: Option<u32>,
 }
 
 impl From<Options> for attach::Options {
-    fn from(Options { read_only, detach_key }: Options) -> Self {
-        Self { read_only, detach_key }
+    fn from(Options { read_only, detach_key, history }: Options) -> Self {
+        Self { read_only, detach_key, history }
     }
 }
 

@@ -5,12 +5,13 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use super::{Context, Outcome};
-use crate::api::{Code, InputQuery, Result, SEND_BYTES, SendText};
+use crate::api::{Code, InputQuery, Result, SEND_BYTES, SendText, Span};
 
 /// Write a line to a run's stdin or terminal
 ///
 /// The run needs -i or -t. On a terminal, several lines arrive as one paste and then Enter, so a
-/// program that takes pastes gets them as one message.
+/// program that takes pastes gets them as one message. Enter waits until the paste is taken in, and
+/// the paste waits for a program that is still starting.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  vigil send fixer 'now run the tests'\n  vigil send fixer --stdin < prompt.md\n  \
                         vigil send fixer --raw $'\\003'    # Ctrl-C\n  vigil send worker --close")]
@@ -30,6 +31,9 @@ pub struct Args {
     /// End the run's input afterwards
     #[arg(long)]
     close: bool,
+    /// First wait this long at most until the program on the terminal takes input, and otherwise write nothing
+    #[arg(long, value_name = "DURATION")]
+    wait_ready: Option<Span>,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
@@ -38,10 +42,14 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let query = InputQuery { close: args.close, ..InputQuery::default() };
     let written = match text {
         Some(text) if !args.raw => {
-            let written = client.send_text(&args.reference, &SendText { text: text.into(), writer: None }).await?;
+            let text = SendText { text: text.into(), writer: None, wait_ready: args.wait_ready };
+            let written = client.send_text(&args.reference, &text).await?;
             if args.close { client.input(&args.reference, &query, "").await? } else { written }
         }
-        keys => client.input(&args.reference, &query, keys.unwrap_or_default()).await?,
+        keys => {
+            let query = InputQuery { wait_ready: args.wait_ready, ..query };
+            client.input(&args.reference, &query, keys.unwrap_or_default()).await?
+        }
     };
     cx.print(&written, String::new)
 }

@@ -125,6 +125,7 @@ impl Logs {
                 (stream, offset + data.as_bytes().len() as u64)
             }
             LogRecord::Dropped { stream, offset, bytes } => (stream, offset + bytes),
+            LogRecord::Resized { .. } => return,
             LogRecord::End | LogRecord::Failed { .. } => return self.ended = true,
         };
         match stream {

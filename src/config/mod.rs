@@ -9,7 +9,7 @@ use serde::Deserialize;
 use strum::{Display, EnumString};
 
 use self::document::Document;
-use crate::api::{Code, Limits, Result, Size, Span};
+use crate::api::{Code, Limits, Result, SCROLLBACK_LINES, Size, Span};
 use crate::home::Home;
 
 /// Everything that can be set. A missing file or key means the default.
@@ -48,6 +48,7 @@ pub struct Defaults {
     pub pids: Option<u32>,
     pub grace: Option<Span>,
     pub log_max: Option<Size>,
+    pub scrollback: Option<u32>,
 }
 
 /// Reads [`Limits`] strictly: in a file, an unknown key is a mistake and not a later version's.
@@ -101,6 +102,10 @@ impl Config {
         let Defaults { memory, cpus, pids, .. } = config.defaults;
         for (table, limits) in [("defaults", Limits { memory, cpus, pids }), ("total", config.total)] {
             check_limits(limits).map_err(|(key, why)| document.refuse(&[table, key], why))?;
+        }
+        if config.defaults.scrollback > Some(SCROLLBACK_LINES) {
+            let why = format!("it can be at most {SCROLLBACK_LINES} lines");
+            return Err(document.refuse(&["defaults", "scrollback"], &why));
         }
         Ok(config)
     }

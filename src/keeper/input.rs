@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::termios::{SpecialCodeIndex, tcgetattr};
@@ -13,16 +12,13 @@ use super::peers::Call;
 use super::poller::{Interest, Poller, Wake, Watched, never_block};
 use crate::api::Text;
 use crate::backoff::may_pass;
-use crate::lifecycle::{Mono, RunId};
-use crate::linux::clock;
+use crate::lifecycle::RunId;
 use crate::protocol::keeper::{Progress, Reply};
 
 /// The most bytes that wait for one run. Calls past it are refused.
 const QUEUE_MAX: usize = 64 << 20;
 /// With this much waiting, attached clients are not read and the terminal's answers are dropped.
 const BUSY: usize = 64 << 10;
-/// Full-screen programs take an Enter that comes in the same read as text for part of a paste.
-const ENTER_PAUSE: Duration = Duration::from_millis(50);
 
 /// Bytes that wait their turn. An upgrade passes this on as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,7 +32,7 @@ pub struct Write {
     pub offset: Option<u64>,
     /// Whether they count towards `input_bytes`, which keystrokes and the terminal's answers do not.
     pub counted: bool,
-    /// Wait a moment before writing them.
+    /// They are the Enter after a paste, and wait until the program has taken that in.
     pub pause: bool,
     pub close: bool,
     pub call: Option<Call>,
@@ -64,14 +60,13 @@ pub struct Input {
     pub queue: VecDeque<Write>,
     /// `input_bytes`.
     pub written: u64,
-    resume_at: Option<Mono>,
 }
 
 impl Input {
     pub fn new(poller: &Poller, run: RunId, fd: Option<Arc<OwnedFd>>, is_terminal: bool, written: u64) -> Self {
         fd.iter().for_each(never_block);
         let (poller, wake, queue) = (poller.clone(), Wake::Input(run), VecDeque::new());
-        Self { poller, wake, fd, is_terminal, blocked: None, queue, written, resume_at: None }
+        Self { poller, wake, fd, is_terminal, blocked: None, queue, written }
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -114,6 +109,14 @@ impl Input {
         vec![key; if matches!(text.last(), None | Some(b'\n' | b'\r')) { 1 } else { 2 }]
     }
 
+    /// Queues the terminal's answers. They pass an Enter that waits, since the program may need them first.
+    pub fn answer(&mut self, answers: Vec<u8>) {
+        if !answers.is_empty() && !self.is_busy() {
+            let place = if self.queue.front().is_some_and(|write| write.pause) { 0 } else { self.queue.len() };
+            self.queue.insert(place, Write::uncounted(answers));
+        }
+    }
+
     /// Has the run flushed again after a backoff.
     pub fn retry(&self, error: impl std::fmt::Display) {
         self.poller.retry(self.wake, error);
@@ -125,8 +128,18 @@ impl Input {
     }
 
     /// Writes what the run takes now, and answers each call that is settled.
-    pub fn flush(&mut self, progress: impl Fn(u64) -> Progress, mut answer: impl FnMut(Call, Reply)) {
+    pub fn flush(
+        &mut self,
+        mut may_enter: impl FnMut(BorrowedFd<'_>) -> bool,
+        progress: impl Fn(u64) -> Progress,
+        mut answer: impl FnMut(Call, Reply),
+    ) {
         while let Some(mut write) = self.queue.pop_front() {
+            write.pause = write.pause && self.fd().is_some_and(|fd| !may_enter(fd));
+            if write.pause {
+                self.blocked = None;
+                return self.queue.push_front(write);
+            }
             let Some(result) = self.attempt(&mut write) else {
                 return self.queue.push_front(write);
             };
@@ -154,13 +167,6 @@ impl Input {
             let Some(fd) = self.fd.clone() else {
                 return Some(Err(Reply::InputClosed));
             };
-            if std::mem::take(&mut write.pause) {
-                self.resume_at = Some(self.poller.wake_in(ENTER_PAUSE, self.wake));
-            }
-            if self.resume_at.is_some_and(|due| due > clock::mono()) {
-                self.blocked = None;
-                return None;
-            }
             match rustix::io::write(&fd, write.rest()) {
                 Ok(count) => {
                     write.done += count;

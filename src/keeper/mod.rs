@@ -31,7 +31,7 @@ use self::peers::Peers;
 use self::poller::{Poller, Wake};
 use self::revival::Revival;
 use self::run::Run;
-use self::terminal::Terminal;
+use self::terminal::{Schedule, Terminal};
 use self::upgrade::Upgrade;
 pub use self::upgrade::check_state;
 use crate::backoff::insist;
@@ -68,6 +68,7 @@ struct Keeper {
     log_room: logs::Room,
     /// Closed runs' terminals whose clients are still owed output, and until when.
     parting: BTreeMap<RunId, (Box<Terminal>, Mono)>,
+    schedule: Schedule,
     upgrade: Option<Upgrade>,
     done: bool,
 }
@@ -106,6 +107,7 @@ impl Keeper {
             runs: BTreeMap::new(),
             log_room: logs::Room::default(),
             parting: BTreeMap::new(),
+            schedule: Schedule::default(),
             upgrade: None,
             done: false,
         })
@@ -117,6 +119,7 @@ impl Keeper {
         while !self.done || self.runs.values().any(|run| run.is_delayed()) {
             self.poller.wait(&mut ready)?;
             ready.drain(..).for_each(|wake| self.attend(wake));
+            self.draw_screens();
             self.continue_upgrade();
             if std::mem::take(&mut self.revival.gave_up) {
                 self.leave_if_idle();
@@ -126,6 +129,7 @@ impl Keeper {
     }
 
     fn attend(&mut self, wake: Wake) {
+        self.note_contention(wake);
         match wake {
             Wake::Listener => self.accept(),
             Wake::Peer(peer) => self.serve(peer),
@@ -141,8 +145,10 @@ impl Keeper {
                 self.peers.daemon.into_iter().for_each(|daemon| self.serve(daemon));
                 self.revival.review(&mut self.peers);
             }
-            // It is looked at after every round.
-            Wake::Upgrade => {}
+            // These are looked at after every round.
+            Wake::Upgrade | Wake::Turn => {}
+            Wake::Screen(id) => self.queue_screen(id),
+            Wake::Trim => self.trim(),
             Wake::Process(id) => self.with_run(id, Run::observe),
             Wake::Output(id, stream) => self.with_run(id, |run, peers| run.serve_output(stream, peers)),
             Wake::Input(id) => self.with_run(id, Run::flush),
@@ -182,6 +188,7 @@ impl Keeper {
         {
             self.poller.cancel(*deadline, Wake::Viewers(id));
             self.parting.remove(&id);
+            self.trim_soon();
         }
     }
 

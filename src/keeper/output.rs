@@ -25,6 +25,7 @@ pub struct Output {
     source_is_pipe: bool,
     /// The last turn left output unlogged because of a fault that should pass.
     pub is_delayed: bool,
+    pub is_paused: bool,
 }
 
 /// A stream's source and copy.
@@ -44,7 +45,7 @@ impl Output {
         // Unlike `fstat`, this does not depend on the health of a FIFO's file system.
         let source_is_pipe =
             source.as_ref().is_some_and(|fd| insist(|| rustix::pipe::fcntl_getpipe_size(&**fd)).is_ok());
-        let mut output = Self { stream, source, copy, source_is_pipe, is_delayed: false };
+        let mut output = Self { stream, source, copy, source_is_pipe, is_delayed: false, is_paused: false };
         output.begin_reading();
         output
     }
@@ -70,6 +71,12 @@ impl Output {
         self.copy.is_some()
     }
 
+    /// Nothing is reported before the next [`Self::pump`].
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+        self.source.iter_mut().for_each(|source| source.want(Interest::empty()));
+    }
+
     pub fn close_source(&mut self) {
         self.source = None;
     }
@@ -77,7 +84,7 @@ impl Output {
     /// Logs one turn's worth, and says whether there may be more. `seen` gets what a terminal gave.
     pub fn pump(&mut self, log: &mut Writer, seen: impl FnMut(&[u8])) -> bool {
         let (relayed, stream) = (self.is_relayed(), self.stream);
-        self.is_delayed = false;
+        (self.is_delayed, self.is_paused) = (false, false);
         let Some(fd) = self.copy.as_mut().or(self.source.as_mut()) else {
             return false;
         };

@@ -22,7 +22,7 @@ const UNSENT_MAX: usize = 64 << 20;
 pub type PeerId = u64;
 
 /// Whom a reply is owed to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub peer: PeerId,
     pub call: u64,

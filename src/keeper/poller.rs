@@ -37,6 +37,10 @@ pub enum Wake {
     Output(RunId, Stream),
     Input(RunId),
     Viewers(RunId),
+    /// A terminal has drawing to do; the next turn at that is due; ended terminals' memory can be given back.
+    Screen(RunId),
+    Turn,
+    Trim,
 }
 
 #[derive(Clone, Debug)]

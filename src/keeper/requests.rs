@@ -9,6 +9,7 @@ use super::process::Process;
 use super::room::Margin;
 use super::run::Run;
 use super::saved::Follower;
+use super::terminal::Capture;
 use crate::api::{Descriptor, Text};
 use crate::crash::crash_point;
 use crate::lifecycle::RunId;
@@ -65,17 +66,19 @@ impl Keeper {
             Request::Send { call: number, run } => {
                 self.call_run(run, call(number), |run, call, peers| run.send(call, bytes, peers));
             }
-            Request::Attach { run, size, read_only } => {
+            Request::AwaitReader { call: number, run, within } => {
+                self.call_run(run, call(number), |run, call, peers| run.await_reader(call, within, peers));
+            }
+            Request::Attach { run, size, read_only, history } => {
                 let socket = fds.pop().filter(|socket| !Margin::Viewer.excludes(socket));
                 if let Some((run, socket)) = self.runs.get_mut(&run).zip(socket) {
-                    run.attach(&self.poller, socket, size, read_only, &mut self.peers);
+                    run.attach(socket, size, read_only, history, &mut self.peers);
                 }
             }
-            Request::Capture { call: number, run, formatted } => {
+            Request::Capture { call: number, run, formatted, history } => {
                 self.call_run(run, call(number), |run, call, peers| {
-                    let reply = run.capture(formatted, peers);
-                    peers.reply(call, reply);
-                })
+                    run.capture(Capture { call, formatted, history }, peers)
+                });
             }
             Request::Upgrade { call: number } => self.begin_upgrade(call(number), fds.pop()),
             Request::Exit => self.exit(),

@@ -1,7 +1,7 @@
 //! One run that the keeper holds: its process and its streams together.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::peers::{Call, Peers};
 use super::poller::{Poller, Wake};
 use super::process::Process;
 use super::saved::{Follower, Keep, SavedRun};
-use super::terminal::Terminal;
+use super::terminal::{Capture, Terminal};
 use crate::api::{Descriptor, Stream, TtySize, limits};
 use crate::crash::crash_point;
 use crate::home::Home;
@@ -20,7 +20,6 @@ use crate::linux::{pty, reexec};
 use crate::logs::{Room, Writer};
 use crate::protocol::channel::SharedFd;
 use crate::protocol::keeper::{Descriptors, Held, Notice, Progress, Reply, Streams};
-use crate::screen::Screen;
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 /// Enough turns to empty a pipe or a terminal. The bound keeps a run that goes on writing from holding the keeper.
@@ -67,7 +66,7 @@ impl Run {
             lossless: streams.lossless,
             outputs,
             input,
-            terminal: size.map(|size| Box::new(Terminal::new(Screen::open(home.logs(id), size)))),
+            terminal: size.map(|size| Box::new(Terminal::open(poller, id, &home.logs(id), size, streams))),
             followers: Vec::new(),
             syncs: Vec::new(),
             released: false,
@@ -84,8 +83,8 @@ impl Run {
     }
 
     fn streams(&self) -> Streams {
-        let terminal = self.terminal.as_ref().map(|terminal| terminal.screen.size());
-        Streams { log_max: self.log_max, lossless: self.lossless, terminal, progress: self.progress() }
+        let (terminal, scrollback) = self.terminal.as_ref().map(|it| (it.size(), it.scrollback())).unzip();
+        Streams { log_max: self.log_max, lossless: self.lossless, terminal, scrollback, progress: self.progress() }
     }
 
     fn stream_descriptors(&self) -> impl Iterator<Item = (Descriptor, &Arc<OwnedFd>)> {
@@ -119,13 +118,29 @@ impl Run {
         }
     }
 
-    /// Gives a stream one turn, and says whether it may have more.
-    fn pump(&mut self, stream: Stream, peers: &mut Peers) -> bool {
-        let more = self.outputs[stream as usize].pump(&mut self.log, |bytes| {
-            if let Some(terminal) = &mut self.terminal {
-                terminal.show(bytes, &mut self.input);
-            }
-        });
+    pub fn terminal(&mut self) -> Option<&mut Terminal> {
+        self.terminal.as_deref_mut()
+    }
+
+    /// The offset after the terminal's output that has been read.
+    fn terminal_end(&self) -> u64 {
+        self.log.len(Stream::Stdout) + self.log.unwritten(Stream::Stdout).len() as u64
+    }
+
+    /// Gives a stream one turn, and says whether it may have more. It is `urgent` when somebody waits for the log.
+    fn pump(&mut self, stream: Stream, urgent: bool, peers: &mut Peers) -> bool {
+        let output = &mut self.outputs[stream as usize];
+        let is_full = self.terminal.as_ref().is_some_and(|terminal| !terminal.has_room(urgent));
+        if is_full && stream == Stream::Stdout && !self.released {
+            output.pause();
+            return false;
+        }
+        let mut shown = Vec::new();
+        let more = output.pump(&mut self.log, |bytes| shown.extend_from_slice(bytes));
+        if !shown.is_empty() {
+            let end = self.terminal_end();
+            self.terminal.iter_mut().for_each(|terminal| terminal.show(&shown, end));
+        }
         let (length, progress) = (self.log.len(stream), self.progress());
         for follower in self.followers.extract_if(.., |follower| follower.stream == stream && follower.offset < length)
         {
@@ -140,7 +155,7 @@ impl Run {
     /// Logs a stream that was reported ready or is due for a retry.
     pub fn serve_output(&mut self, stream: Stream, peers: &mut Peers) {
         if self.syncs.is_empty() {
-            self.pump(stream, peers);
+            self.pump(stream, false, peers);
         } else {
             self.sync(None, peers);
         }
@@ -169,7 +184,7 @@ impl Run {
     /// Logs all the output that can be read now.
     fn drain(&mut self, peers: &mut Peers) {
         for stream in STREAMS {
-            let _ = (0..DRAIN_TURNS).all(|_| self.pump(stream, peers));
+            let _ = (0..DRAIN_TURNS).all(|_| self.pump(stream, true, peers));
         }
     }
 
@@ -188,6 +203,7 @@ impl Run {
     /// Drops the calls of daemons that are gone.
     pub fn forget_calls(&mut self) {
         (self.followers, self.syncs) = Default::default();
+        self.terminal.iter_mut().for_each(|terminal| terminal.forget_calls());
     }
 
     pub fn taken(&mut self, stream: Stream, offset: u64, peers: &mut Peers) {
@@ -206,13 +222,32 @@ impl Run {
     /// Writes what waits for the run, and what waits for its attached clients.
     pub fn flush(&mut self, peers: &mut Peers) {
         if let Some((terminal, master)) = self.terminal.as_mut().zip(self.input.fd()) {
-            terminal.rebuild_screen().unwrap_or_else(|error| self.input.retry(error));
+            terminal.look_at_reader(master, peers);
             terminal.apply_size(master).unwrap_or_else(|error| self.input.retry(error));
         }
-        self.input.flush(|written| self.log.progress(written), |call, reply| peers.reply(call, reply));
+        let may_enter = |master: BorrowedFd<'_>| self.terminal.as_mut().is_none_or(|it| it.may_enter(master));
+        self.input.flush(may_enter, |written| self.log.progress(written), |call, reply| peers.reply(call, reply));
         if let Some(terminal) = &mut self.terminal {
             terminal.flush(!self.input.is_busy());
         }
+    }
+
+    /// Passes on what came of the terminal's turn at drawing, and reads on if that made room.
+    pub fn after_drawing(&mut self, answers: Vec<u8>, peers: &mut Peers) {
+        self.input.answer(answers);
+        self.flush(peers);
+        if self.outputs[0].is_paused && self.terminal.as_ref().is_some_and(|terminal| terminal.has_room(false)) {
+            self.serve_output(Stream::Stdout, peers);
+        }
+    }
+
+    pub fn await_reader(&mut self, call: Call, within: Option<Duration>, peers: &mut Peers) {
+        self.pump(Stream::Stdout, false, peers);
+        match self.terminal.as_mut().filter(|_| self.input.fd().is_some()) {
+            Some(terminal) => terminal.await_reader(call, within),
+            None => peers.reply(call, Reply::Reader { ready: true }),
+        }
+        self.flush(peers);
     }
 
     pub fn write(&mut self, call: Call, bytes: Vec<u8>, offset: Option<u64>, close: bool, peers: &mut Peers) {
@@ -231,7 +266,7 @@ impl Run {
             text.push(b'\n');
             return self.write(call, text, None, false, peers);
         };
-        let paste = Write { bytes: terminal.screen.paste(&text).into(), counted: true, ..Write::default() };
+        let paste = Write { bytes: terminal.paste(&text).into(), counted: true, ..Write::default() };
         let enter = Write { bytes: "\r".into(), counted: true, pause: true, call: Some(call), ..Write::default() };
         self.enqueue(call, [paste, enter], peers);
     }
@@ -246,10 +281,10 @@ impl Run {
 
     pub fn attach(
         &mut self,
-        poller: &Poller,
         socket: OwnedFd,
         size: Option<TtySize>,
         read_only: bool,
+        history: Option<u32>,
         peers: &mut Peers,
     ) {
         let Some(terminal) = &mut self.terminal else {
@@ -258,7 +293,7 @@ impl Run {
         if let Some(size) = size.filter(|_| !read_only) {
             terminal.resize(size);
         }
-        terminal.attach(poller, self.id, socket, read_only);
+        terminal.attach(socket, read_only, history.map_or(usize::MAX, |rows| rows as usize));
         self.flush(peers);
     }
 
@@ -273,15 +308,13 @@ impl Run {
         self.flush(peers);
     }
 
-    pub fn capture(&mut self, formatted: bool, peers: &mut Peers) -> Reply {
-        self.drain(peers);
+    pub fn capture(&mut self, capture: Capture, peers: &mut Peers) {
+        let _ = (0..DRAIN_TURNS).all(|_| self.pump(Stream::Stdout, false, peers));
         match &mut self.terminal {
-            Some(terminal) => match terminal.rebuild_screen() {
-                Ok(()) => Reply::Screen { text: terminal.screen.capture(formatted) },
-                Err(error) => Reply::Refused { reason: format!("cannot read the screen from the log: {error}") },
-            },
-            None => Reply::Refused { reason: "the run has no terminal".into() },
+            Some(terminal) => terminal.capture(capture),
+            None => peers.reply(capture.call, Reply::Refused { reason: "the run has no terminal".into() }),
         }
+        self.flush(peers);
     }
 
     /// The run's end is committed, so the zombie that kept its status can go.
@@ -314,6 +347,7 @@ impl Run {
         drop(self.outputs);
         peers.tell_daemon(&Notice::Closed { run: self.id, progress }, Vec::new());
         self.followers.iter().for_each(|follower| peers.reply(follower.call, Reply::Progress(progress)));
+        self.terminal.iter_mut().for_each(|terminal| terminal.close(peers));
         self.terminal
     }
 
@@ -324,11 +358,12 @@ impl Run {
             streams: self.streams(),
             descriptors: self.stream_descriptors().map(|(purpose, fd)| (purpose, keep.add(fd.as_fd()))).collect(),
             writes: self.input.queue.iter().cloned().collect(),
-            viewers: self.terminal.as_ref().map(|terminal| terminal.save(keep)).unwrap_or_default(),
+            viewers: self.terminal.as_ref().map(|terminal| terminal.save_viewers(keep)).unwrap_or_default(),
             followers: self.followers.clone(),
             released: self.released,
             syncs: self.syncs.clone(),
             unwritten: STREAMS.map(|stream| self.log.unwritten(stream).to_vec().into()),
+            terminal: self.terminal.as_ref().map(|terminal| terminal.save()),
         }
     }
 
@@ -345,8 +380,12 @@ impl Run {
             // The previous binary's retries ended with it.
             poller.wake_in(Duration::ZERO, Wake::Output(run.id, stream));
         }
+        let end = run.terminal_end();
+        if let Some((terminal, saved)) = run.terminal.as_mut().zip(saved.terminal) {
+            terminal.restore(saved, end);
+        }
         for viewer in saved.viewers {
-            run.attach(poller, reexec::inherit(viewer.fd)?, None, viewer.read_only, peers);
+            run.attach(reexec::inherit(viewer.fd)?, None, viewer.read_only, Some(0), peers);
         }
         if saved.released {
             run.released = true;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::input::Write;
 use super::peers::{Call, PeerId};
 use super::revival::DaemonState;
+use super::terminal::SavedTerminal;
 use crate::api::{Descriptor, Stream, Text};
 use crate::backoff::insist;
 use crate::lifecycle::{LaunchFailure, RunId};
@@ -91,7 +92,6 @@ pub struct SavedHelper {
     pub output: RawFd,
 }
 
-/// A terminal's screen is not here: it is rebuilt from the log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedRun {
     pub id: RunId,
@@ -108,6 +108,8 @@ pub struct SavedRun {
     /// Of stdout and stderr, what was read and is not in the log yet.
     #[serde(default)]
     pub unwritten: [Text; 2],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<SavedTerminal>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

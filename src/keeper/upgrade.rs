@@ -146,6 +146,7 @@ impl Keeper {
             runs,
             log_room,
             parting: BTreeMap::new(),
+            schedule: Default::default(),
             upgrade: None,
             done: false,
         };

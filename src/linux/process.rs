@@ -137,3 +137,12 @@ pub fn raise_open_files() -> io::Result<()> {
     limit.current = limit.maximum;
     Ok(setrlimit(Resource::Nofile, limit)?)
 }
+
+/// Returns the heap's free pages to the kernel. glibc keeps those that lie below anything still in use.
+pub fn give_back_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only releases memory that the allocator holds as free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

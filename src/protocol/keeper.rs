@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,10 +74,25 @@ pub enum Request {
     Claim { call: u64, run: RunId },
     /// As `Input`, for lines that a person would paste and then submit with Enter.
     Send { call: u64, run: RunId },
-    /// Join the socket that is sent with this to the run's terminal.
-    Attach { run: RunId, size: Option<TtySize>, read_only: bool },
-    /// Answer [`Reply::Screen`].
-    Capture { call: u64, run: RunId, formatted: bool },
+    /// Answer [`Reply::Reader`] once the program on the run's terminal takes input, or `within` has passed.
+    /// With no `within`, only a program that is still starting is waited for. Since protocol 2.
+    AwaitReader { call: u64, run: RunId, within: Option<Duration> },
+    /// Join the socket that is sent with this to the run's terminal. `history` bounds the scrollback that it gets.
+    Attach {
+        run: RunId,
+        size: Option<TtySize>,
+        read_only: bool,
+        #[serde(default)]
+        history: Option<u32>,
+    },
+    /// Answer [`Reply::Screen`], which begins with up to `history` rows of scrollback.
+    Capture {
+        call: u64,
+        run: RunId,
+        formatted: bool,
+        #[serde(default)]
+        history: u32,
+    },
     /// Execute the binary that is sent with this, keeping every child, descriptor and connection.
     /// The new binary answers [`Reply::Upgraded`]; the old one answers [`Reply::Refused`].
     Upgrade { call: u64 },
@@ -118,6 +134,9 @@ pub struct Streams {
     pub lossless: bool,
     /// Set when `StdoutSource` is the master of a terminal that the keeper emulates and writes input to.
     pub terminal: Option<TtySize>,
+    /// The lines of scrollback that the terminal keeps, if not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scrollback: Option<u32>,
     /// Where an earlier keeper had come to.
     pub progress: Progress,
 }
@@ -206,6 +225,10 @@ pub enum Reply {
     Progress(Progress),
     Screen {
         text: String,
+    },
+    /// Whether the terminal's program takes input.
+    Reader {
+        ready: bool,
     },
     Upgraded(Welcome),
     /// The keeper does not hold the run, so its log is complete.

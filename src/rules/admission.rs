@@ -115,6 +115,7 @@ pub fn record(blank: Record, launch: &Launch, parent: Option<&Record>, defaults:
             log_max: launch.log_max.or(defaults.log_max).map_or(LOG_MAX, |size| size.0),
             lossless: launch.lossless,
             terminal: launch.tty.then(|| launch.tty_size.unwrap_or_default()),
+            scrollback: launch.scrollback.or(defaults.scrollback).filter(|_| launch.tty),
             progress: Default::default(),
         },
         ..blank

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::api::limits::{COMMAND_BYTES, DATA_BYTES, KEY_BYTES, LABELS, TITLE_BYTES};
-use crate::api::{Code, Data, ItemKind, Launch, OpenItem, Restart, Result, Text};
+use crate::api::{Code, Data, ItemKind, Launch, OpenItem, Restart, Result, SCROLLBACK_LINES, Text};
 use crate::lifecycle::check_name;
 
 fn require(holds: bool, otherwise: &str) -> Result<()> {
@@ -110,6 +110,7 @@ fn figures(launch: &Launch) -> Result<()> {
             &format!("{field} must be more than 0; leave it out for none"),
         )?;
     }
+    within("the scrollback", launch.scrollback.unwrap_or(0) as usize, SCROLLBACK_LINES as usize, "lines")?;
     launch
         .tty_size
         .map_or(Ok(()), |size| size.check().map(drop).map_err(|error| error.code.error(format!("tty_size: {error}"))))

@@ -11,7 +11,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::Screen;
 use crate::api::TtySize;
 
 const INPUT: u8 = 0;
@@ -56,6 +55,8 @@ pub struct Viewer {
     outbox: VecDeque<u8>,
     /// It has missed output, and needs a redraw.
     stale: bool,
+    /// The rows of scrollback that its next redraw brings. Only the first brings any.
+    history: usize,
     /// The frame that is being read.
     inbox: Vec<u8>,
     /// The size that it asked for, and the one that the screen had at the last flush.
@@ -66,10 +67,20 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub fn new(socket: OwnedFd, read_only: bool) -> io::Result<Self> {
+    pub fn new(socket: OwnedFd, read_only: bool, history: usize) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
         let (outbox, inbox) = Default::default();
-        Ok(Self { socket, read_only, outbox, stale: true, inbox, own_size: None, screen_size: None, deferred: None })
+        Ok(Self {
+            socket,
+            read_only,
+            outbox,
+            stale: true,
+            history,
+            inbox,
+            own_size: None,
+            screen_size: None,
+            deferred: None,
+        })
     }
 
     pub fn read_only(&self) -> bool {
@@ -89,13 +100,28 @@ impl Viewer {
         self.stale = true;
     }
 
-    /// Sends what the socket takes.
-    pub fn flush(&mut self, screen: &Screen) -> io::Result<()> {
-        self.screen_size = Some(screen.size());
+    /// The rows of scrollback that it wants, if it is ready for a redraw.
+    pub fn wants_redraw(&self) -> Option<usize> {
+        (self.stale && self.outbox.is_empty()).then_some(self.history)
+    }
+
+    /// Takes a redraw with that many rows of scrollback, if it is the one that it waits for.
+    pub fn offer_redraw(&mut self, history: usize, redraw: &str) {
+        if self.wants_redraw() == Some(history) {
+            self.outbox.extend(redraw.as_bytes());
+            (self.stale, self.history) = (false, 0);
+        }
+    }
+
+    /// Whether it has had all that it is owed.
+    pub fn is_current(&self) -> bool {
+        !self.stale && self.outbox.is_empty()
+    }
+
+    /// Sends what the socket takes. `size` is the screen's.
+    pub fn flush(&mut self, size: TtySize) -> io::Result<()> {
+        self.screen_size = Some(size);
         while self.has_unsent() {
-            if self.outbox.is_empty() {
-                (self.outbox, self.stale) = (screen.redraw().into(), false);
-            }
             match send(&self.socket, self.outbox.as_slices().0, SendFlags::NOSIGNAL) {
                 Ok(sent) => drop(self.outbox.drain(..sent)),
                 Err(Errno::AGAIN) => return Ok(()),
@@ -108,7 +134,7 @@ impl Viewer {
 
     /// Whether the socket must be watched for room.
     pub fn has_unsent(&self) -> bool {
-        self.stale || !self.outbox.is_empty()
+        !self.outbox.is_empty()
     }
 
     /// Whether no frame is half read, so that the socket can pass to another program.
@@ -134,6 +160,8 @@ impl Viewer {
                 }
                 (Message::Input(_), _) => return Ok(Some(message)),
             };
+            // Its own terminal has moved what it showed, even if the screen has that size already.
+            self.stale |= self.own_size.is_some_and(|own| own != size);
             (self.own_size, self.screen_size) = (Some(size), Some(size));
             return Ok(Some(Message::Resize(size)));
         }

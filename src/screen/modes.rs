@@ -1,15 +1,18 @@
 //! What a program has switched on in its terminal, so that it can be switched on in another, and off again.
+//!
+//! An attached client follows these too, with no screen. What only bears on drawing is in [`super::cells`].
 
-use std::fmt::Write as _;
-
+use super::cells::TAB_WIDTH;
+use super::redraw::{PLAIN, tab_stops};
 use super::scan::{Csi, Piece, Scanner};
+use crate::api::TtySize;
 
 const ORIGIN: u16 = 6;
 const BRACKETED_PASTE: u16 = 2004;
-/// The DEC private modes that are followed: cursor keys, reverse video, origin, wrapping, the cursor,
+/// The DEC private modes that are followed: cursor keys, reverse video, origin, wrapping, the cursor and its blinking,
 /// mouse and focus reports, alternate scrolling, bracketed paste, and reports of theme and size.
-const PRIVATE: [u16; 18] =
-    [1, 5, ORIGIN, 7, 9, 25, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 1016, BRACKETED_PASTE, 2031, 2048];
+const PRIVATE: [u16; 19] =
+    [1, 5, ORIGIN, 7, 9, 12, 25, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 1016, BRACKETED_PASTE, 2031, 2048];
 const ON_AT_FIRST: [u16; 2] = [7, 25];
 const KEYBOARD_STACK_MAX: usize = 16;
 const TITLE_MAX: usize = 1024;
@@ -21,25 +24,27 @@ pub struct Modes {
     changed: Vec<u16>,
     alternate: bool,
     keypad: bool,
-    insert: bool,
     cursor_style: u16,
-    /// The scrolling region's first and last row, from 1. A last row of 0 is the screen's.
-    region: Option<(u16, u16)>,
     /// xterm's `modifyOtherKeys`.
     other_keys: u16,
     /// The flags of kitty's keyboard protocol: one stack for the main screen, one for the alternate.
     keyboard: [Vec<u16>; 2],
-    line_drawing: bool,
     title: Option<String>,
+    /// Whether any tab stop, or any colour of the theme, was changed.
+    tabs: bool,
+    colours: bool,
 }
 
 impl Modes {
     pub(super) fn observe(&mut self, piece: Piece<'_>) {
         match piece {
-            Piece::Escape(b"c") => *self = Self::default(),
+            Piece::Escape(b"c") => *self = Self { colours: self.colours, ..Self::default() },
             Piece::Escape(b"=") => self.keypad = true,
             Piece::Escape(b">") => self.keypad = false,
-            Piece::Escape([b'(', set]) => self.line_drawing = *set == b'0',
+            Piece::Escape(b"H") => self.tabs = true,
+            Piece::String { kind: b']', body: [b'4', b';', ..] | [b'1', b'0'..=b'2', b';', ..], .. } => {
+                self.colours = true;
+            }
             Piece::Csi(csi) => self.observe_csi(csi),
             Piece::String { kind: b']', body: [b'0' | b'2', b';', title @ ..], .. } => {
                 let title = String::from_utf8_lossy(title);
@@ -54,12 +59,11 @@ impl Modes {
         let stack = &mut self.keyboard[usize::from(self.alternate)];
         match (csi.private, csi.action) {
             (Some(b'?'), b"h" | b"l") => csi.numbers().for_each(|mode| self.set(mode, csi.action == b"h")),
-            (None, b"h" | b"l") if csi.numbers().any(|mode| mode == 4) => self.insert = csi.action == b"h",
             (None, b" q") => self.cursor_style = first,
-            (None, b"r") => self.region = Some((first.max(1), second)).filter(|&region| region != (1, 0)),
+            (None, b"g") => self.tabs = true,
             (None, b"!p") => {
                 self.changed.retain(|mode| ![1, ORIGIN, 7, 25].contains(mode));
-                (self.keypad, self.insert, self.line_drawing, self.region) = (false, false, false, None);
+                self.keypad = false;
             }
             (Some(b'>'), b"m" | b"n") if first == 4 || csi.parameters.is_empty() => self.other_keys = second,
             (Some(b'>'), b"u") => {
@@ -100,10 +104,6 @@ impl Modes {
         self.changed.contains(&BRACKETED_PASTE)
     }
 
-    pub(super) fn line_drawing(&self) -> bool {
-        self.line_drawing
-    }
-
     pub(super) fn other_keys(&self) -> u16 {
         self.other_keys
     }
@@ -112,41 +112,21 @@ impl Modes {
         self.keyboard[usize::from(self.alternate)].last().copied().unwrap_or(0)
     }
 
-    /// How many rows lie above the one that cursor positions count from.
-    pub(super) fn origin(&self) -> u16 {
-        self.region.filter(|_| self.changed.contains(&ORIGIN)).map_or(0, |(top, _)| top - 1)
-    }
-
-    /// A resize ends a scrolling region. Says whether there was one.
-    pub(super) fn end_region(&mut self) -> bool {
-        self.region.take().is_some()
-    }
-
     /// Sets the keyboard flags of the screen that is current.
     pub(super) fn restore_keyboard(&self, alternate: bool) -> String {
         self.keyboard[usize::from(alternate)].iter().map(|flags| format!("\x1b[>{flags}u")).collect()
     }
 
-    /// Sets all the rest on a terminal that is as at first. The cursor may move.
+    /// Sets all the rest on a terminal that is as at first, but for origin mode, which would move the cursor.
     pub(super) fn restore(&self) -> String {
-        let mut out = String::new();
-        let mut add = |wanted: bool, sequence: std::fmt::Arguments<'_>| {
-            if wanted {
-                let _ = out.write_fmt(sequence);
-            }
-        };
-        let (top, bottom) = self.region.unwrap_or_default();
-        add(self.region.is_some(), format_args!("\x1b[{top};{bottom}r"));
-        for &mode in &self.changed {
-            add(true, format_args!("{}", switch(mode, !ON_AT_FIRST.contains(&mode))));
-        }
-        add(self.keypad, format_args!("\x1b="));
-        add(self.insert, format_args!("\x1b[4h"));
-        add(self.cursor_style != 0, format_args!("\x1b[{} q", self.cursor_style));
-        add(self.other_keys != 0, format_args!("\x1b[>4;{}m", self.other_keys));
-        add(self.line_drawing, format_args!("\x1b(0"));
-        add(self.title.is_some(), format_args!("\x1b]2;{}\x07", self.title.as_deref().unwrap_or_default()));
-        out
+        let switched = self.changed.iter().filter(|mode| **mode != ORIGIN);
+        let others = [
+            self.keypad.then(|| "\x1b=".into()),
+            (self.cursor_style != 0).then(|| format!("\x1b[{} q", self.cursor_style)),
+            (self.other_keys != 0).then(|| format!("\x1b[>4;{}m", self.other_keys)),
+            self.title.as_ref().map(|title| format!("\x1b]2;{title}\x07")),
+        ];
+        switched.map(|&mode| switch(mode, !ON_AT_FIRST.contains(&mode))).chain(others.into_iter().flatten()).collect()
     }
 
     /// Modes whose [`Self::reset`] undoes whatever is followed here, for a terminal in an unknown state.
@@ -154,7 +134,6 @@ impl Modes {
         Self {
             changed: PRIVATE.into(),
             alternate: true,
-            region: Some((1, 0)),
             other_keys: 1,
             keyboard: [vec![0; KEYBOARD_STACK_MAX], vec![0; KEYBOARD_STACK_MAX]],
             ..Self::default()
@@ -170,18 +149,26 @@ impl Modes {
             out += &(pop(&self.keyboard[1]) + "\x1b[?1049l");
         }
         out += &pop(&self.keyboard[0]);
-        if self.region.is_some() {
-            out += "\x1b7\x1b[r\x1b8";
+        // Ending a scrolling region moves the cursor, and so does setting tab stops.
+        let tabs = self.tabs.then(|| tab_stops((TAB_WIDTH..TtySize::MAX.into()).step_by(TAB_WIDTH)));
+        out += &format!("\x1b7\x1b[r{}\x1b8", tabs.unwrap_or_default());
+        if self.colours {
+            out += "\x1b]104\x07\x1b]110\x07\x1b]111\x07\x1b]112\x07";
         }
         out.extend(self.changed.iter().map(|&mode| switch(mode, ON_AT_FIRST.contains(&mode))));
         if self.other_keys != 0 {
             out += "\x1b[>4m";
         }
-        out + "\x1b>\x1b[4l\x1b[0 q\x1b(B\x1b[m"
+        out + "\x1b>\x1b[4l\x1b[0 q" + PLAIN
     }
 }
 
-fn switch(mode: u16, on: bool) -> String {
+/// Whether a reset leaves no trace of this private mode. 1048 only saves the cursor, and 2026 holds drawing back.
+pub(super) fn is_undone(mode: u16) -> bool {
+    PRIVATE.contains(&mode) || matches!(mode, 47 | 1047 | 1048 | 1049 | 2026)
+}
+
+pub(super) fn switch(mode: u16, on: bool) -> String {
     format!("\x1b[?{mode}{}", if on { 'h' } else { 'l' })
 }
 

@@ -1,6 +1,9 @@
 //! The questions that a program asks its terminal. They are answered here and kept from viewers,
 //! whose terminals would each answer again.
 
+use alacritty_terminal::term::TermMode;
+
+use super::cells::Cells;
 use super::modes::Modes;
 use super::scan::{Csi, Piece};
 
@@ -8,10 +11,10 @@ use super::scan::{Csi, Piece};
 const ATTRIBUTES: &str = "\x1b[?62;22c";
 
 /// None if `piece` is no question. The answer is empty where a terminal may stay silent.
-pub fn answer(piece: Piece<'_>, screen: &vt100::Screen, modes: &Modes) -> Option<String> {
+pub fn answer(piece: Piece<'_>, cells: &Cells, modes: &Modes) -> Option<String> {
     match piece {
         Piece::Escape(b"Z") => Some(ATTRIBUTES.into()),
-        Piece::Csi(csi) => answer_csi(csi, screen, modes),
+        Piece::Csi(csi) => answer_csi(csi, cells, modes),
         Piece::String { kind: b']', body, end } if body.ends_with(b";?") => Some(colours(body, end)),
         // Settings and terminfo capabilities: "not known".
         Piece::String { kind: b'P', body: [kind @ (b'$' | b'+'), b'q', ..], .. } => {
@@ -25,11 +28,9 @@ pub fn answer(piece: Piece<'_>, screen: &vt100::Screen, modes: &Modes) -> Option
     }
 }
 
-fn answer_csi(csi: Csi<'_>, screen: &vt100::Screen, modes: &Modes) -> Option<String> {
-    let (rows, cols) = screen.size();
-    let (row, col) = screen.cursor_position();
-    // After a character in the last column, the cursor is still in that column.
-    let (row, col) = (row.saturating_sub(modes.origin()) + 1, (col + 1).min(cols.get()));
+fn answer_csi(csi: Csi<'_>, cells: &Cells, modes: &Modes) -> Option<String> {
+    let (rows, cols, (row, col)) = (cells.rows(), cells.columns(), cells.position());
+    let (row, col) = (row.saturating_sub(cells.origin()) + 1, col + 1);
     Some(match (csi.private, csi.action, csi.number(0)) {
         (None, b"n", 5) => "\x1b[0n".into(),
         (None, b"n", 6) => format!("\x1b[{row};{col}R"),
@@ -41,6 +42,7 @@ fn answer_csi(csi: Csi<'_>, screen: &vt100::Screen, modes: &Modes) -> Option<Str
         (Some(b'?'), b"u", _) => format!("\x1b[?{}u", modes.keyboard_flags()),
         (Some(b'?'), b"m", 4) => format!("\x1b[>4;{}m", modes.other_keys()),
         (Some(b'?'), b"$p", mode) => format!("\x1b[?{mode};{}$y", modes.get(mode).map_or(0, |on| 2 - u8::from(on))),
+        (None, b"$p", 4) => format!("\x1b[4;{}$y", 2 - u8::from(cells.has(TermMode::INSERT))),
         (None, b"$p", mode) => format!("\x1b[{mode};0$y"),
         (None, b"t", report @ (18 | 19)) => format!("\x1b[{};{rows};{cols}t", report - 10),
         (None, b"t", 11 | 13..=16 | 20 | 21) | (Some(b'?'), b"n" | b"S", _) => String::new(),

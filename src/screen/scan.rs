@@ -1,4 +1,7 @@
 //! Cutting a terminal's output into text and whole escape sequences, wherever the reads fell.
+//!
+//! alacritty's parser does not say which bytes made up a sequence, and buffers a string without bound. vigil needs the
+//! bytes to pass some on and keep others back, and to put a checkpoint between two sequences.
 
 const ESC: u8 = 0x1b;
 const BEL: u8 = 0x07;
@@ -6,6 +9,8 @@ const BEL: u8 = 0x07;
 const CANCEL: [u8; 2] = [0x18, 0x1a];
 /// A sequence that is longer, which only an image or a clipboard can be, is left out.
 const SEQUENCE_MAX: usize = 1 << 20;
+/// The same for one that is no string.
+const SHORT_MAX: usize = 256;
 
 /// A whole part of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +57,11 @@ impl<'a> Csi<'a> {
 
     pub fn number(&self, place: usize) -> u16 {
         self.numbers().nth(place).unwrap_or(0)
+    }
+
+    /// The first parameter as a count, which is at least 1.
+    pub fn count(&self) -> usize {
+        self.number(0).max(1).into()
     }
 }
 
@@ -154,7 +164,7 @@ impl Scanner {
             }
             State::Escape | State::Text => Piece::Escape(&raw[1..]),
         };
-        if raw.len() <= SEQUENCE_MAX {
+        if raw.len() <= if matches!(piece, Piece::String { .. }) { SEQUENCE_MAX } else { SHORT_MAX } {
             visit(piece, raw);
         }
         self.leave();

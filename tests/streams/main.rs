@@ -3,9 +3,12 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod floods;
+mod history;
 mod input;
 mod logs;
 mod lossless;
+mod send;
 mod terminal;
 mod top;
 

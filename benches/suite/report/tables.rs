@@ -2,7 +2,7 @@
 
 use super::{ASSETS, charts, count, targets, time};
 use crate::results::{Machine, Results, Timing};
-use crate::rows::TRIALS;
+use crate::rows::{TRIALS, terminals};
 use crate::supervisors::{PEERS, PIDFD, POWER, PROCESS, SYNCED};
 
 type Rows = Vec<Vec<String>>;
@@ -18,6 +18,7 @@ pub fn markdown(results: &Results) -> String {
     };
     let wake_ups = format!("Wake-ups in {} s", results.sizes.idle_seconds);
     let (exit, restart) = (format!("Exit, {history} ended"), format!("Restart, {history} ended"));
+    let printed = format!("{} KiB of output", count(terminals::output_bytes(&results.sizes) >> 10));
     let sections = [
         ("Targets".into(), table(&["Work", "Target", "Measured", ""], targets::rows(results))),
         (
@@ -29,6 +30,10 @@ pub fn markdown(results: &Results) -> String {
         (format!("At rest, with {usual} live jobs"), table(&["Supervisor", "PSS", &wake_ups], footprints(results))),
         ("Other work".into(), table(&[&["Work", "Done by"], &SPREAD[..]].concat(), other_work(results))),
         ("An exit beside long work".into(), table(&[&["The daemon is"], &SPREAD[..]].concat(), neighbours(results))),
+        (
+            "Beside a flooding terminal".into(),
+            table(&["The terminal prints", "Launch", "Launch, p99", &printed, "Echo", "Echo, p99"], floods(results)),
+        ),
         (
             "Growth".into(),
             table(&["Live runs", &exit, "Restart", &restart, "PSS"], growth(results))
@@ -94,6 +99,7 @@ fn other_work(Results { timings, sizes, .. }: &Results) -> Rows {
         ("exit in a crowd", "Exit, by live runs".into()),
         ("launch in a crowd", "Launch, by live runs".into()),
         ("commands", "A whole command".into()),
+        ("echo", "A key's echo in an attached client".into()),
         ("output", format!("{} MiB of output", sizes.output_mib)),
         ("upgrade", format!("Longest pause in an upgrade with {} live runs", count(sizes.many()))),
     ];
@@ -112,6 +118,15 @@ fn neighbours(results: &Results) -> Rows {
     let rows =
         results.timings.iter().filter_map(|(key, timing)| Some(spread("", key.strip_prefix("neighbours/")?, timing)));
     rows.map(|cells| cells[1..].to_vec()).collect()
+}
+
+fn floods(Results { timings, .. }: &Results) -> Rows {
+    let row = |name: &str| {
+        let [launch, output, echo] = ["launch", "output", "echo"].map(|work| timings.get(&terminals::key(work, name)));
+        let times = [launch?.p50, launch?.p99, output?.p50, echo?.p50, echo?.p99];
+        Some([name.to_owned()].into_iter().chain(times.map(time)).collect())
+    };
+    [terminals::QUIET].into_iter().chain(terminals::FLOODS.iter().map(|flood| flood.name)).filter_map(row).collect()
 }
 
 fn growth(Results { timings, figures, sizes, .. }: &Results) -> Rows {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::count;
 use crate::results::{Results, Timing};
-use crate::rows::{commands, crowd};
+use crate::rows::{commands, crowd, terminals};
 use crate::supervisors::PEERS;
 
 #[derive(Clone, Copy)]
@@ -18,7 +18,12 @@ use Bound::{AtLeast, AtMost, Below};
 
 /// One row for each target that the run measured: the work, the target, the figure and the verdict.
 pub fn rows(results: &Results) -> Vec<Vec<String>> {
-    let targets = exits(results).into_iter().chain([launch(results)]).chain(crowds(results)).chain(costs(results));
+    let targets = exits(results)
+        .into_iter()
+        .chain([launch(results)])
+        .chain(crowds(results))
+        .chain(costs(results))
+        .chain(floods(results));
     let row = |(work, bound, unit, figure): Target| {
         let figure = figure?;
         let (target, met) = match bound {
@@ -77,6 +82,19 @@ fn crowds(Results { timings, sizes, .. }: &Results) -> Vec<Target> {
     };
     let works = [("Exit", "exit"), ("Launch", "launch")];
     works.into_iter().flat_map(|work| [target(work, "process"), target(work, "power")]).collect()
+}
+
+fn floods(Results { timings, .. }: &Results) -> [Target; 2] {
+    [("Launch", "launch"), ("Output", "output")].map(|(title, work)| {
+        let slowed = |flood: &terminals::Flood| {
+            ratio(timings, &terminals::key(work, flood.name), &terminals::key(work, terminals::QUIET))
+        };
+        times(
+            format!("{title} beside the worst flood of a terminal, to quiet"),
+            2.0,
+            terminals::FLOODS.iter().filter_map(slowed).reduce(f64::max),
+        )
+    })
 }
 
 fn costs(Results { timings, figures, sizes, .. }: &Results) -> Vec<Target> {

@@ -9,6 +9,7 @@ mod launch;
 mod neighbours;
 mod output;
 mod scale;
+pub mod terminals;
 mod upgrade;
 
 use anyhow::Result;
@@ -47,6 +48,8 @@ pub enum Row {
     History,
     /// An exit while the daemon lists, closes or prunes much for somebody else
     Neighbours,
+    /// Other runs beside a flooding terminal, and a key's echo beside tmux
+    Terminals,
     /// What each supervisor gets right
     Correctness,
 }
@@ -67,6 +70,7 @@ impl Row {
             Self::Scale => scale::fresh(rig, results),
             Self::History => scale::with_history(rig, results),
             Self::Neighbours => neighbours::measure(rig, results),
+            Self::Terminals => terminals::measure(rig, results),
             Self::Correctness => correctness::measure(rig, results),
         }
     }

@@ -379,9 +379,9 @@ export interface paths {
         put?: never;
         /**
          * Join a run's terminal, with the header `Upgrade: vigil-terminal`.
-         * @description The server then sends what to write to a terminal, beginning with a redraw. After the answer has come,
-         *     the client sends frames: a kind, a big-endian 16-bit length, and that many bytes. Kind 0 is keys. Kind 1
-         *     is the client's rows and columns, 16 bits each. If the connection ends while the run lives, attach again.
+         * @description The server then sends what to write to a terminal, beginning with the scrollback and a redraw. After the answer
+         *     has come, the client sends frames: a kind, a big-endian 16-bit length, and that many bytes. Kind 0 is keys.
+         *     Kind 1 is the client's rows and columns, 16 bits each. If the connection ends while the run lives, attach again.
          */
         post: operations["attach"];
         delete?: never;
@@ -657,7 +657,10 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Submit lines to a run, as a person would. */
+        /**
+         * Submit lines to a run, as a person would.
+         * @description On a terminal it first waits for a program that is still starting, and presses Enter once the paste is taken in.
+         */
         post: operations["send"];
         delete?: never;
         options?: never;
@@ -822,7 +825,7 @@ export interface components {
          * @description The stable part of a failure.
          * @enum {string}
          */
-        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "internal";
+        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "not_ready" | "internal";
         /** @description Any JSON of the caller's. vigil keeps it unread, so no number loses a digit. */
         Data: unknown;
         /**
@@ -1025,6 +1028,11 @@ export interface components {
             pids?: number | null;
             /** @description When to replace the run after it ends. */
             restart?: components["schemas"]["Restart"];
+            /**
+             * Format: u-int32
+             * @description The lines of scrollback that the terminal keeps. The default is 10,000.
+             */
+            scrollback?: number | null;
             timeout?: components["schemas"]["Span"] | null;
             /** @description Give the run a terminal that vigil holds. */
             tty?: boolean;
@@ -1118,6 +1126,16 @@ export interface components {
             offset: number;
             /** @description Where the run wrote them. */
             stream: components["schemas"]["Stream"];
+        } | {
+            /** @enum {string} */
+            kind: "resized";
+            /**
+             * Format: u-int64
+             * @description The offset in stdout.
+             */
+            offset: number;
+            /** @description The size. */
+            size: components["schemas"]["TtySize"];
         } | {
             /** @description Why. */
             error: components["schemas"]["Error"];
@@ -1351,6 +1369,7 @@ export interface components {
         SendText: {
             /** @description One or more lines. A terminal gets them as one paste and then Enter; a pipe gets them and a newline. */
             text: components["schemas"]["Text"];
+            wait_ready?: components["schemas"]["Span"] | null;
             /**
              * Format: u-int64
              * @description The number that `/claim` gave. It is needed once the input has been claimed.
@@ -2325,6 +2344,8 @@ export interface operations {
                 cols?: number;
                 /** @description Only watch: neither input nor size is passed on. */
                 read_only?: boolean;
+                /** @description The most lines of scrollback that come before the screen. The default is all that are kept. */
+                history?: number;
             };
             header?: never;
             path: {
@@ -2360,6 +2381,8 @@ export interface operations {
             query?: {
                 /** @description Keep colours and styles, as escape sequences. */
                 formatted?: boolean;
+                /** @description Begin with up to this many lines of scrollback. */
+                history?: number;
             };
             header?: never;
             path: {
@@ -2503,6 +2526,11 @@ export interface operations {
                 close?: boolean;
                 /** @description The number that `/claim` gave. It is needed once the input has been claimed. */
                 writer?: number;
+                /**
+                 * @description First wait up to this long until the program on the terminal takes input. If it does not, nothing is written,
+                 *     and the answer is `not_ready`.
+                 */
+                wait_ready?: string;
             };
             header?: never;
             path: {
@@ -2641,6 +2669,13 @@ export interface operations {
                 stdout_offset?: number;
                 /** @description The same for stderr. */
                 stderr_offset?: number;
+                /**
+                 * @description Give text with no control sequences: for a terminal, the lines as they were drawn, which `tail` then counts.
+                 *     A record's `offset` is then only near its text, so such an answer cannot be resumed.
+                 */
+                plain?: boolean;
+                /** @description For a terminal, add a `resized` record before the first output, and wherever its size changed. */
+                sizes?: boolean;
             };
             header?: never;
             path: {

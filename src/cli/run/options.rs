@@ -77,6 +77,9 @@ pub struct Launched {
     /// Give the run a terminal that vigil holds, for `attach`, `send` and `capture`
     #[arg(short, long)]
     tty: bool,
+    /// The lines of scrollback that the terminal keeps [default: 10000]
+    #[arg(long, value_name = "LINES", requires = "tty")]
+    scrollback: Option<u32>,
     /// Launch as a subagent of this run [default: the run that the caller is in]
     #[arg(long, value_name = "REF")]
     parent: Option<String>,
@@ -205,6 +208,7 @@ impl Launched {
             open_files: process::open_files(std::process::id()).map(Into::into),
             interactive: self.interactive,
             tty: self.tty,
+            scrollback: self.scrollback,
             parent: self.parent,
             no_parent: self.no_parent,
             acp: self.acp,

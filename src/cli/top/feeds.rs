@@ -14,6 +14,7 @@ use crate::api::{
 };
 use crate::client::Client;
 use crate::screen::Emulator;
+use crate::screen::plain::at_character;
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// The pane changes at most this often.
@@ -115,16 +116,17 @@ impl Feeds {
         let tail = Some(if subject.tty { 0 } else { subject.size.rows.into() });
         let query = LogsQuery { tail, tail_bytes: Some(PANE_BYTES), follow: true, ..LogsQuery::default() };
         let mut logs = self.client.logs(&subject.run.to_string(), query);
-        let mut screen = pane::screen(subject.size);
+        let (mut screen, mut cut) = (pane::screen(subject.size), true);
         loop {
             let (mut next, mut read) = (Some(logs.next().await), 0);
             let ended = loop {
                 match next.transpose()? {
                     Some(Some(LogRecord::Output { data, .. })) => {
                         read += data.as_bytes().len() as u64;
-                        pane::print(&mut screen, data.as_bytes());
+                        let cut = std::mem::take(&mut cut);
+                        pane::print(&mut screen, if cut { at_character(data.as_bytes()) } else { data.as_bytes() });
                     }
-                    Some(Some(_)) => {}
+                    Some(Some(record)) => cut |= matches!(record, LogRecord::Dropped { .. }),
                     Some(None) => break true,
                     None => break false,
                 }
@@ -141,7 +143,8 @@ impl Feeds {
     /// A terminal's output means nothing without all that came before, so its screen is asked for.
     async fn show(&self, subject: Subject, printed: &Emulator) -> Result<()> {
         let lines = if subject.tty {
-            let capture = self.client.capture(&subject.run.to_string(), &CaptureQuery { formatted: true }).await?;
+            let query = CaptureQuery { formatted: true, history: 0 };
+            let capture = self.client.capture(&subject.run.to_string(), &query).await?;
             let mut unwrapped = pane::screen(TtySize { cols: TtySize::MAX, ..subject.size });
             pane::print(&mut unwrapped, capture.text.as_bytes());
             pane::lines(&unwrapped, subject.size)

@@ -22,6 +22,8 @@ pub struct Options {
     /// Neither keys nor this terminal's size are passed on.
     pub read_only: bool,
     pub detach_key: DetachKey,
+    /// The most lines of the run's scrollback that go into this terminal's.
+    pub history: Option<u32>,
 }
 
 /// Why a session is over.
@@ -49,7 +51,7 @@ pub async fn session(client: &Client, run: RunId, options: Options) -> Result<Se
     loop {
         let size = viewer::size().filter(|_| !options.read_only);
         let (rows, cols) = size.map(|size| (size.rows, size.cols)).unzip();
-        let query = AttachQuery { rows, cols, read_only: options.read_only };
+        let query = AttachQuery { rows, cols, read_only: options.read_only, history: options.history };
         let connection = match session.meanwhile(client.attach(run, query)).await {
             None => return Ok(SessionEnd::Detached),
             Some(Err(error)) if [Code::NotRunning, Code::NotFound].contains(&error.code) => {
@@ -106,7 +108,7 @@ impl Session {
 
     /// Queues the frame that tells the run of an action. False means that the user detached.
     fn handle(&mut self, action: UserAction) -> bool {
-        let Options { read_only, detach_key } = self.options;
+        let Options { read_only, detach_key, .. } = self.options;
         let (message, stays) = match action {
             UserAction::HungUp => (None, false),
             UserAction::Resized => (viewer::size().map(Message::Resize), true),

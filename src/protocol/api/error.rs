@@ -48,6 +48,8 @@ pub enum Code {
     KeeperUnreachable,
     /// The keeper should be replaced first. Only a request with the header `Vigil-Renew` gets this.
     KeeperUnfit,
+    /// The program on the terminal did not take input in the time given.
+    NotReady,
     /// A fault in vigil, or a code from a later version.
     #[serde(other)]
     Internal,
@@ -91,6 +93,7 @@ impl Code {
             Self::AgentBusy
             | Self::AgentLive
             | Self::NotRunning
+            | Self::NotReady
             | Self::ItemClosed
             | Self::ApprovalExpired
             | Self::StillStopping

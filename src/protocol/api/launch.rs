@@ -49,6 +49,9 @@ pub struct Launch {
     /// The terminal's first size. The default is 80 by 24.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tty_size: Option<TtySize>,
+    /// The lines of scrollback that the terminal keeps. The default is 10,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scrollback: Option<u32>,
     /// The time between TERM and KILL. The default is 10s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace: Option<Span>,

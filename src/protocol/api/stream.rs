@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Code, Result, Text, Time, TtySize, is_default};
+use super::{Code, Result, Span, Text, Time, TtySize, is_default};
 
 /// One of a run's two outputs. A terminal's output is `stdout`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, Display)]
@@ -66,6 +66,11 @@ pub struct InputQuery {
     /// The number that `/claim` gave. It is needed once the input has been claimed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<u64>,
+    /// First wait up to this long until the program on the terminal takes input. If it does not, nothing is written,
+    /// and the answer is `not_ready`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[param(value_type = Option<String>)]
+    pub wait_ready: Option<Span>,
 }
 
 /// The answer to a write.
@@ -123,6 +128,15 @@ pub struct LogsQuery {
     /// The same for stderr.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr_offset: Option<u64>,
+    /// Give text with no control sequences: for a terminal, the lines as they were drawn, which `tail` then counts.
+    /// A record's `offset` is then only near its text, so such an answer cannot be resumed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub plain: bool,
+    /// For a terminal, add a `resized` record before the first output, and wherever its size changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub sizes: bool,
 }
 
 /// One line of the answer to `GET /v1/runs/{ref}/logs`.
@@ -161,6 +175,13 @@ pub enum LogRecord {
         /// How many.
         bytes: u64,
     },
+    /// The size of the terminal that the output after this was written to. Only with `sizes`.
+    Resized {
+        /// The offset in stdout.
+        offset: u64,
+        /// The size.
+        size: TtySize,
+    },
     /// Last, when the log cannot be read.
     Failed {
         /// Why.
@@ -173,6 +194,9 @@ pub enum LogRecord {
 /// The most bytes in one `send`.
 pub const SEND_BYTES: usize = 1 << 20;
 
+/// The most lines of scrollback that a terminal can keep.
+pub const SCROLLBACK_LINES: u32 = 100_000;
+
 /// The body of `POST /v1/runs/{ref}/send`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -182,6 +206,10 @@ pub struct SendText {
     /// The number that `/claim` gave. It is needed once the input has been claimed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<u64>,
+    /// First wait up to this long until the program on the terminal takes input. If it does not, nothing is written,
+    /// and the answer is `not_ready`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_ready: Option<Span>,
 }
 
 /// The query of `GET /v1/runs/{ref}/capture`.
@@ -193,6 +221,10 @@ pub struct CaptureQuery {
     #[serde(default, skip_serializing_if = "is_default")]
     #[param(required = false)]
     pub formatted: bool,
+    /// Begin with up to this many lines of scrollback.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub history: u32,
 }
 
 /// What a run's terminal shows.
@@ -220,6 +252,9 @@ pub struct AttachQuery {
     #[serde(default, skip_serializing_if = "is_default")]
     #[param(required = false)]
     pub read_only: bool,
+    /// The most lines of scrollback that come before the screen. The default is all that are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<u32>,
 }
 
 impl TtySize {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use http_body_util::BodyExt;
 
 use super::source::Source;
-use crate::api::{Claim, Code, Descriptor, Error, InputQuery, Result, SEND_BYTES, SendText, Written};
+use crate::api::{Claim, Code, Descriptor, Error, InputQuery, Result, SEND_BYTES, SendText, Span, Written};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{self, Query, Ref};
 use crate::logs;
@@ -28,6 +28,9 @@ pub async fn write_input(
     target.caller.check_may_wait()?;
     let source = Source::open(daemon, &target).await?;
     let mut writer = Writer { source, number: query.writer, offset: query.offset };
+    if query.wait_ready.is_some() {
+        writer.await_reader(query.wait_ready).await?;
+    }
     let (mut written, mut last) = (None, None);
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Code::Invalid.error(format!("cannot read the request's body: {error}")))?;
@@ -42,7 +45,7 @@ pub async fn write_input(
     };
     if query.close {
         // In the middle of a line, a terminal's end-of-file key only submits that line.
-        if writer.source.tty && last.is_some_and(|last| !b"\r\n".contains(&last)) {
+        if writer.source.terminal.is_some() && last.is_some_and(|last| !b"\r\n".contains(&last)) {
             writer.close().await?;
         }
         writer.close().await?;
@@ -51,12 +54,14 @@ pub async fn write_input(
 }
 
 /// Submit lines to a run, as a person would.
+///
+/// On a terminal it first waits for a program that is still starting, and presses Enter once the paste is taken in.
 #[utoipa::path(post, path = "/v1/runs/{ref}/send", tag = "streams", params(Ref), request_body = SendText,
     responses((status = 200, description = "It is written", body = Written)))]
 pub async fn send(
     State(daemon): Shared,
     target: Ref,
-    extract::Body(SendText { text, writer }): extract::Body<SendText>,
+    extract::Body(SendText { text, writer, wait_ready }): extract::Body<SendText>,
 ) -> Result<Json<Written>> {
     let length = text.as_bytes().len();
     if length > SEND_BYTES {
@@ -65,6 +70,7 @@ pub async fn send(
     target.caller.check_may_wait()?;
     let source = Source::open(daemon, &target).await?;
     let (run, writer) = (source.id, Writer { source, number: writer, offset: None });
+    writer.await_reader(wait_ready).await?;
     writer.outcome(writer.ask(|call| Request::Send { call, run }, text.as_bytes()).await?).map(Json)
 }
 
@@ -100,6 +106,23 @@ struct Writer {
 }
 
 impl Writer {
+    /// Waits until a terminal's program takes input: for up to `limit`, or with none only while it is starting.
+    async fn await_reader(&self, limit: Option<Span>) -> Result<()> {
+        let Source { id: run, ref name, terminal: Some(_), .. } = self.source else {
+            // A pipe keeps what is written until it is read.
+            return Ok(());
+        };
+        self.check_claim()?;
+        let within = limit.map(|limit| limit.0);
+        match (self.source.ask(|call| Request::AwaitReader { call, run, within }).await?, limit) {
+            (Reply::Reader { ready: false }, Some(limit)) => Err(Code::NotReady.error(format!(
+                "{name} did not take input within {limit}, and nothing was written; see `vigil capture {name}`"
+            ))),
+            (Reply::Refused { reason }, Some(_)) => Err(Code::Unsupported.error(reason)),
+            _ => Ok(()),
+        }
+    }
+
     async fn write(&mut self, bytes: &[u8]) -> Result<Written> {
         let (run, offset) = (self.source.id, self.offset);
         let end = offset.map(|offset| offset.saturating_add(bytes.len() as u64));

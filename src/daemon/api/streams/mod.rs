@@ -3,7 +3,9 @@
 
 mod input;
 mod logs;
+mod nesting;
 mod output;
+mod plain;
 mod source;
 mod terminal;
 
@@ -22,5 +24,6 @@ pub fn routes() -> Routes {
         .routes(routes!(input::send))
         .routes(routes!(terminal::capture))
         .routes(routes!(terminal::attach))
+        .layer(Extension(nesting::Nesting::default()))
         .layer(Extension(source::Waits::default()))
 }

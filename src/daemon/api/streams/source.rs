@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use crate::api::{Code, Error, Result, RunId, Stream};
+use crate::api::{Code, Error, Result, RunId, Stream, TtySize};
 use crate::daemon::api::extract::Ref;
 use crate::daemon::budget::{Lease, Term};
 use crate::daemon::refusal;
@@ -17,6 +17,7 @@ use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::Daemon;
 use crate::logs::{Driver, Reader};
 use crate::protocol::keeper::{Progress, Reply, Request};
+use crate::screen::SCROLLBACK;
 
 /// How long a read waits for an ended run's log to be closed. Only a foreground client that is
 /// still relaying takes that long.
@@ -31,7 +32,9 @@ pub struct Source {
     pub name: String,
     pub dir: PathBuf,
     pub lossless: bool,
-    pub tty: bool,
+    /// The size that its terminal was launched with.
+    pub terminal: Option<TtySize>,
+    pub scrollback: u32,
 }
 
 /// A position in a run's output.
@@ -72,14 +75,14 @@ impl Source {
         let describe = |runtime: &Runtime| {
             let id = target.find(runtime)?;
             let record = runtime.record(id)?;
-            let (lossless, tty) = (record.streams.lossless, record.streams.terminal.is_some());
             Ok(Self {
                 daemon: daemon.clone(),
                 id,
                 name: record.name.clone(),
                 dir: runtime.home.logs(id),
-                lossless,
-                tty,
+                lossless: record.streams.lossless,
+                terminal: record.streams.terminal,
+                scrollback: record.streams.scrollback.unwrap_or(SCROLLBACK),
             })
         };
         daemon.query(describe).await

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use http::StatusCode;
 use http::header::{CONNECTION, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
+use super::nesting::Nesting;
 use super::source::Source;
 use crate::api::{ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Code, Result, TtySize};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{Query, Ref};
 use crate::daemon::server::Connection;
 use crate::daemon::shared::off_thread;
+use crate::diagnostics::contain;
 use crate::protocol::keeper::{Reply, Request};
-use crate::screen;
+use crate::screen::{self, steps};
 
-fn check_terminal(source: &Source) -> Result<()> {
+fn check_terminal(source: &Source) -> Result<TtySize> {
     let message = || format!("{} has no terminal; launch it with -t, or read it with `vigil logs`", source.name);
-    source.tty.then_some(()).ok_or_else(|| Code::Unsupported.error(message()))
+    source.terminal.ok_or_else(|| Code::Unsupported.error(message()))
 }
 
 /// Read what a run's terminal shows, or showed last.
@@ -30,28 +32,39 @@ fn check_terminal(source: &Source) -> Result<()> {
 pub async fn capture(
     State(daemon): Shared,
     target: Ref,
-    Query(CaptureQuery { formatted }): Query<CaptureQuery>,
+    Query(CaptureQuery { formatted, history }): Query<CaptureQuery>,
 ) -> Result<Json<Capture>> {
     let source = Source::open(daemon, &target).await?;
-    check_terminal(&source)?;
-    if let Reply::Screen { text } = source.ask(|call| Request::Capture { call, run: source.id, formatted }).await? {
-        return Ok(Json(Capture { text }));
+    let size = check_terminal(&source)?;
+    match source.ask(|call| Request::Capture { call, run: source.id, formatted, history }).await? {
+        Reply::Screen { text } => return Ok(Json(Capture { text })),
+        Reply::Refused { reason } if source.is_live() => {
+            return Err(Code::Internal.error(format!("cannot capture the screen of {}: {reason}", source.name)));
+        }
+        _ => {}
     }
-    let dir = source.dir.clone();
-    Ok(Json(Capture { text: off_thread(move || screen::last_screen(&dir).capture(formatted)).await? }))
+    let (dir, scrollback) = (source.dir.clone(), source.scrollback);
+    let last = move || {
+        let screen = screen::last_screen(&dir, size, scrollback)?;
+        Ok(steps::finish(screen.capture(formatted, history as usize)))
+    };
+    let failed = || Code::Internal.error(format!("the emulator failed on the log of {}", source.name));
+    let text = off_thread(|| contain(last)).await?.ok_or_else(failed)?;
+    Ok(Json(Capture { text: text.map_err(|error| source.unusable(&error))? }))
 }
 
 /// Join a run's terminal, with the header `Upgrade: vigil-terminal`.
 ///
-/// The server then sends what to write to a terminal, beginning with a redraw. After the answer has come,
-/// the client sends frames: a kind, a big-endian 16-bit length, and that many bytes. Kind 0 is keys. Kind 1
-/// is the client's rows and columns, 16 bits each. If the connection ends while the run lives, attach again.
+/// The server then sends what to write to a terminal, beginning with the scrollback and a redraw. After the answer
+/// has come, the client sends frames: a kind, a big-endian 16-bit length, and that many bytes. Kind 0 is keys.
+/// Kind 1 is the client's rows and columns, 16 bits each. If the connection ends while the run lives, attach again.
 #[utoipa::path(post, path = "/v1/runs/{ref}/attach", tag = "streams", params(Ref, AttachQuery),
     responses((status = 101, description = "The connection is now the terminal's")))]
 pub async fn attach(
     State(daemon): Shared,
+    Extension(nesting): Extension<Nesting>,
     target: Ref,
-    Query(AttachQuery { rows, cols, read_only }): Query<AttachQuery>,
+    Query(AttachQuery { rows, cols, read_only, history }): Query<AttachQuery>,
     mut request: axum::extract::Request,
 ) -> Result<impl IntoResponse> {
     let size = match (rows, cols) {
@@ -71,7 +84,8 @@ pub async fn attach(
     if !source.is_live() {
         return Err(source.ended());
     }
-    tokio::spawn(hand_on(Request::Attach { run: source.id, size, read_only }, source, upgrade));
+    nesting.admit(&target.caller, &source)?;
+    tokio::spawn(hand_on(Request::Attach { run: source.id, size, read_only, history }, source, upgrade));
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, ATTACH_PROTOCOL)]))
 }
 
