@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use nix::unistd::geteuid;
 
 use crate::api::{Code, Error, Result};
+use crate::backoff::unless_fault;
 use crate::lifecycle::RunId;
 use crate::linux::cgroup::label;
 
@@ -138,9 +139,10 @@ impl Home {
 
     /// Takes a lock anew if the file that is `held` has lost its name, since it then keeps nobody out.
     pub fn keep_lock(&self, name: &str, held: &mut OwnedFd) -> Result<()> {
-        let [own, named] = [rustix::fs::fstat(&held), rustix::fs::stat(self.lock_path(name))]
-            .map(|found| found.ok().map(|found| (found.st_dev, found.st_ino)));
-        if own != named {
+        let identity = |found: rustix::fs::Stat| (found.st_dev, found.st_ino);
+        let named = unless_fault(rustix::fs::stat(self.lock_path(name)).map(identity).map_err(Into::into));
+        let is_kept = named.and_then(|named| Ok(named == Some(identity(rustix::fs::fstat(&held)?))));
+        if !is_kept.map_err(|error| self.error("lock", &error))? {
             let taken = || Code::AgentBusy.error(format!("another {name} has taken the home {}", self.0.display()));
             *held = self.try_lock(name)?.ok_or_else(taken)?.into();
         }

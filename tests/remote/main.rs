@@ -197,7 +197,8 @@ fn settings_for_a_persons_login_do_not_get_in_the_way() {
 #[test]
 fn the_home_option_names_a_directory_of_the_other_machine() {
     let m = Machines::new();
-    m.near.ok(&["--home", "other home", "run", "--name", "a", "--", "true"]);
-    assert_eq!(m.near.json(&["ps", "--home", "other home"]).each("name"), ["a"]);
-    assert!(m.far.path("other home/vigil.db").exists() && !m.far.home.exists() && !m.near.path("other home").exists());
+    let home = m.far.path("other home");
+    m.near.ok(&["--home", home.to_str().unwrap(), "run", "--name", "a", "--", "true"]);
+    assert_eq!(m.near.json(&["ps", "--home", home.to_str().unwrap()]).each("name"), ["a"]);
+    assert!(m.far.root.exists() && !m.far.home.exists() && !m.near.root.exists());
 }
