@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::api::limits::CONNECTIONS;
 use crate::api::{Code, Result};
 
 /// Descriptors that nothing may lease: the daemon's own, those that it opens for a moment to stop, read or hand over a
@@ -59,9 +60,18 @@ pub struct Descriptors {
     for_requests: [Budget; 2],
 }
 
+fn limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
 impl Descriptors {
+    /// For what only saves time. It is given while nearly all of a large budget is free.
+    pub fn lease_spare(&self, amount: usize) -> Option<Lease> {
+        self.shared.lease(amount, limit().saturating_sub(2 * CONNECTIONS) / 8)
+    }
+
     pub fn lease_for_run(&self, amount: usize) -> Result<Lease> {
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        let limit = limit();
         self.shared.lease(amount, limit.saturating_sub(RESERVED + 2 * FOR_REQUESTS)).ok_or_else(|| {
             Code::AtCapacity.error(format!(
                 "runs and clients are using the daemon's limit of {limit} open files; end some, or raise the hard limit"

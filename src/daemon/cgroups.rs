@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -99,22 +100,25 @@ impl Cgroups {
     }
 
     /// What the run's own processes, and its whole tree, have used. They differ only if it `had_subagent`.
-    pub fn usage(&self, group: &Group, had_subagent: bool) -> (Usage, Usage) {
-        let tree = self.controllers.usage(group.dir()).into();
-        (if had_subagent { self.controllers.usage(&group.main()).into() } else { tree }, tree)
+    pub fn usage(&self, group: &Group, tree_cpu_time: Option<u64>, had_subagent: bool) -> (Usage, Usage) {
+        let tree = self.controllers.usage(group.dir(), tree_cpu_time).into();
+        (if had_subagent { self.controllers.usage(&group.main(), None).into() } else { tree }, tree)
     }
 
     pub fn remove(&self, group: &Group, is_subagent: bool) -> io::Result<()> {
         if is_subagent { self.controllers.remove_subagent(group) } else { group.remove() }
     }
 
-    /// Every run's cgroup that is there, each before those inside it.
-    pub fn found(&self) -> io::Result<Vec<(RunId, Group)>> {
+    /// Every run's cgroup that is there, each before those inside it. `has_main` names runs that are known to have one.
+    pub fn found(&self, has_main: impl Fn(RunId) -> bool) -> io::Result<Vec<(RunId, Group)>> {
         let (mut found, mut unread) = (Vec::new(), vec![self.agents.clone()]);
         while let Some(dir) = unread.pop() {
             for (id, dir) in runs_below(&dir)? {
                 found.push((id, Group::at(&dir)));
-                unread.push(dir);
+                // A directory has two links, and one more for each directory in it. Asking that is faster than listing it.
+                if !(has_main(id) && fs::metadata(&dir).is_ok_and(|dir| dir.nlink() == 3)) {
+                    unread.push(dir);
+                }
             }
         }
         Ok(found)

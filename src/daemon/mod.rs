@@ -6,6 +6,7 @@ mod auth;
 mod budget;
 mod cgroups;
 mod commit;
+mod exit_files;
 mod link;
 mod metrics;
 mod prune;

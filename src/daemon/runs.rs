@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::budget::Lease;
+use super::exit_files::ExitFiles;
 use crate::api::Error;
 use crate::backoff::Backoff;
 use crate::lifecycle::{Mono, RunId};
@@ -35,6 +36,7 @@ pub struct Resources {
     pub freezing: bool,
     /// Its share of the descriptors.
     pub lease: Option<Lease>,
+    pub exit_files: Option<ExitFiles>,
     /// Why its replacement could not be launched at the last try.
     pub refusal: Option<Error>,
     retry: Backoff,
@@ -72,6 +74,7 @@ impl Runs {
                 has_fifos,
                 freezing: false,
                 lease,
+                exit_files: None,
                 refusal: None,
                 retry: RETRY,
                 failed_at: Mono(0),
@@ -94,6 +97,14 @@ impl Runs {
 
     pub fn resources_mut(&mut self, id: RunId) -> Option<&mut Resources> {
         self.resources.get_mut(&id)
+    }
+
+    pub fn exit_files(&self, id: RunId) -> Option<&ExitFiles> {
+        self.resources(id)?.exit_files.as_ref()
+    }
+
+    pub fn close_exit_files(&mut self) {
+        self.resources.values_mut().for_each(|resources| resources.exit_files = None);
     }
 
     /// The run's cgroup, until that is removed.

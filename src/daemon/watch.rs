@@ -188,6 +188,8 @@ impl Watch {
                 fd => wakes.extend(self.tokens.get(&fd).map(|(run, role)| Wake::Ended(*run, *role))),
             }
         }
+        // An exit changes its cgroup too, which then need not be read a second time.
+        wakes.sort_by_key(|wake| matches!(wake, Wake::Cgroup(_)));
         // An answer must reflect these too.
         self.refused.retain(|key| {
             let ended = self.pidfds[key].has_ended().unwrap_or(false);

@@ -48,6 +48,9 @@ const LOCK: RawFd = 3;
 /// How long an attached client has to read a closed run's last output.
 const PARTING: Duration = Duration::from_secs(5);
 
+/// An exit wakes the daemon too, which needs nothing from the keeper. This leaves the cores to it and to its clients.
+const GIVE_WAY: Duration = Duration::from_micros(500);
+
 /// What a keeper is started with.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -117,7 +120,9 @@ impl Keeper {
         tracing::info!(version = crate::VERSION, runs = self.runs.len(), "the keeper is running");
         let mut ready = Vec::new();
         while !self.done || self.runs.values().any(|run| run.is_delayed()) {
-            self.poller.wait(&mut ready)?;
+            if self.poller.wait(&mut ready)? {
+                self.peers.await_daemon(GIVE_WAY);
+            }
             ready.drain(..).for_each(|wake| self.attend(wake));
             self.draw_screens();
             self.continue_upgrade();

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
 use super::poller::{Interest, Poller, Wake, Watched};
@@ -99,6 +101,13 @@ impl Peers {
 
     pub fn has_daemon(&self) -> bool {
         self.daemon.is_some_and(|id| self.is_open(id))
+    }
+
+    /// Sleeps until the daemon sends something, or for `limit`. With no daemon it returns at once.
+    pub fn await_daemon(&self, limit: Duration) {
+        if let Some(channel) = self.daemon.and_then(|id| self.channels.get(&id)) {
+            let _ = poll(&mut [PollFd::new(&**channel, PollFlags::IN)], Timespec::try_from(limit).ok().as_ref());
+        }
     }
 
     pub fn close(&mut self, id: PeerId) {

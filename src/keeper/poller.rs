@@ -77,6 +77,10 @@ impl Poller {
         Watched { inner, poller: self.clone(), interest: Interest::empty() }
     }
 
+    pub fn highest_descriptor(&self) -> usize {
+        self.0.wakes.borrow().len().saturating_sub(1)
+    }
+
     /// Reports `wake` whenever `inner` can be read.
     pub fn watch<T: AsFd>(&self, inner: T, wake: Wake) -> Watched<T> {
         let mut watched = self.adopt(inner, wake);
@@ -110,14 +114,17 @@ impl Poller {
     }
 
     /// Sleeps until there is something to add to `ready`. A descriptor that stays ready goes to the
-    /// back of the kernel's list, so all get their turn.
-    pub fn wait(&self, ready: &mut Vec<Wake>) -> io::Result<()> {
+    /// back of the kernel's list, so all get their turn. Says whether all of it is about processes that end.
+    pub fn wait(&self, ready: &mut Vec<Wake>) -> io::Result<bool> {
         let mut deadlines = self.0.deadlines.borrow_mut();
         let mut events = [MaybeUninit::uninit(); BATCH];
+        let mut ends = 0;
         insist(|| {
             let timeout = deadlines.first().and_then(|(due, _)| Timespec::try_from(due.since(clock::mono())).ok());
             match epoll::wait(&self.0.epoll, &mut events, timeout.as_ref()) {
-                Ok((events, _)) => ready.extend(events.iter().filter_map(|event| self.wake(event.data.u64() as usize))),
+                Ok((events, _)) => ready.extend(events.iter().filter_map(|event| {
+                    self.wake(event.data.u64() as usize).inspect(|wake| ends += usize::from(is_end(*wake, event.flags)))
+                })),
                 Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno),
             }
@@ -127,11 +134,21 @@ impl Poller {
         while deadlines.first().is_some_and(|(due, _)| *due <= now) {
             ready.extend(deadlines.pop_first().map(|(_, wake)| wake));
         }
-        Ok(())
+        Ok(ends > 0 && ends == ready.len())
     }
 
     fn wake(&self, number: usize) -> Option<Wake> {
         *self.0.wakes.borrow().get(number)?
+    }
+}
+
+/// A report pipe that hangs up is a launch that worked, and a pidfd that can be read is an exit.
+fn is_end(wake: Wake, flags: Interest) -> bool {
+    match wake {
+        Wake::Signals => true,
+        Wake::Process(_) => flags == Interest::IN,
+        Wake::Output(..) => flags == Interest::HUP,
+        _ => false,
     }
 }
 

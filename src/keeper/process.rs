@@ -20,6 +20,9 @@ use crate::protocol::keeper::{Descriptors, Notice, Phase, Program};
 /// For a launch that names no limit. Programs that use `select` fail above it.
 const OPEN_FILES: (u64, u64) = (1024, u64::MAX);
 
+/// Copying more descriptors than this costs a launch more than [`spawn::Session::crowded`] does.
+const CROWDED: usize = 400;
+
 #[derive(Debug)]
 pub struct Process {
     run: RunId,
@@ -36,7 +39,7 @@ impl Process {
     /// Its phase is `Failed` at once if no process could be made. The command's own ends of `descriptors` are closed.
     pub fn launch(poller: &Poller, run: RunId, program: &Program, descriptors: &mut Descriptors) -> Self {
         let mut process = Self { run, pid: None, phase: Phase::Launching, pidfd: None, report: None, failure: None };
-        match clone(program, descriptors) {
+        match clone(program, descriptors, poller.highest_descriptor() > CROWDED) {
             Ok(mut child) => {
                 for purpose in [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr, Descriptor::Controlling] {
                     descriptors.remove(&purpose);
@@ -173,7 +176,7 @@ fn status(pidfd: &Pidfd, pid: Option<u32>) -> io::Result<Option<Exit>> {
     }
 }
 
-fn clone(program: &Program, descriptors: &Descriptors) -> Result<spawn::Child, LaunchFailure> {
+fn clone(program: &Program, descriptors: &Descriptors, crowded: bool) -> Result<spawn::Child, LaunchFailure> {
     if Margin::Run.excludes_any(descriptors) {
         let message = "cannot clone a process: the keeper has too many open files; end some runs, or raise its limit";
         return Err(LaunchFailure { step: "clone".into(), errno: Some(libc::EMFILE), message: message.into() });
@@ -193,6 +196,7 @@ fn clone(program: &Program, descriptors: &Descriptors) -> Result<spawn::Child, L
         open_files: Some(program.open_files.map_or(OPEN_FILES, |limit| (limit.soft, limit.hard))),
         ignore_hangup: program.ignore_hangup,
         spare_readers: program.spare_readers,
+        crowded,
     };
     spawn::agent(&command, &session, &program.attributes)
 }

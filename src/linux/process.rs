@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 
 use procfs::FromRead;
 use procfs::process::Stat;
@@ -63,6 +64,15 @@ pub fn exit_of(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Exit>> {
         Ok(Some(exit)) => Ok(Some(exit)),
         unread => pidfd.kept_exit()?.map_or(unread, |exit| Ok(Some(exit))),
     }
+}
+
+/// The result of a zombie whose `stat` is open already. None where that file alone does not prove it.
+pub fn exit_in(stat: &fs::File) -> Option<Exit> {
+    let mut text = [0; 2048];
+    let length = stat.read_at(&mut text, 0).ok()?;
+    let stat = Stat::from_read(&text[..length]).ok().filter(|stat| stat.state == 'Z')?;
+    // Without ptrace access both of these fields read 0.
+    stat.exit_code.filter(|status| *status != 0 || stat.wchan != 0).map(Exit::from_wait_status)
 }
 
 fn zombie_exit(pidfd: &Pidfd, pid: u32) -> io::Result<Option<Exit>> {

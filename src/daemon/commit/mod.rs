@@ -93,7 +93,8 @@ impl Commits {
 
     pub fn add(&mut self, change: Change) {
         match &change {
-            Change::DaemonStarted => {}
+            // Adopting a run changes nothing in its record.
+            Change::DaemonStarted | Change::Announce("adopted", _) => {}
             Change::Insert(id) | Change::Close(id, _) => self.save(*id),
             Change::Announce(_, record) => self.save(record.id),
         }

@@ -19,7 +19,7 @@ impl Runtime {
     pub(super) fn adopt_unrecorded(&mut self, is_held: impl Fn(RunId) -> bool) -> Result<Vec<RunId>> {
         let unreadable = failed("read the runs' cgroups");
         let mut records = Vec::new();
-        for (id, group) in self.cgroups.found().map_err(&unreadable)? {
+        for (id, group) in self.cgroups_found().map_err(&unreadable)? {
             // One that ended while no daemon was there has an empty cgroup, and its zombie is still worth a record.
             if self.runs.tree.get(id).is_none()
                 && (is_held(id) || Events::read(group.dir()).map_err(&unreadable)?.populated)
@@ -47,6 +47,10 @@ impl Runtime {
             self.enter_found(record);
         }
         Ok(adopted)
+    }
+
+    pub(super) fn cgroups_found(&self) -> io::Result<Vec<(RunId, Group)>> {
+        self.cgroups.found(|id| self.runs.tree.live(id).is_some_and(|record| !record.life.is_unborn()))
     }
 
     /// Makes sure that a run is not replaced.

@@ -11,6 +11,7 @@ use crate::crash::crash_point;
 use crate::daemon::act::unless_gone;
 use crate::daemon::budget::Lease;
 use crate::daemon::commit::Change;
+use crate::daemon::exit_files::ExitFiles;
 use crate::daemon::watch::Timer;
 use crate::daemon::{failed, stdio};
 use crate::disk::Disk;
@@ -121,15 +122,28 @@ impl Runtime {
     fn log_some(&mut self) {
         let mut launched = false;
         let count = self.chores.unlogged.len().min(64);
-        for change in self.chores.unlogged.drain(..count) {
+        for change in self.chores.unlogged.drain(..count).collect::<Vec<_>>() {
             if let Change::Announce(name, run) = change {
                 launched |= name == "running";
+                if matches!(name, "running" | "adopted") {
+                    self.open_exit_files(run.id);
+                }
                 let (pid, cause) = (run.main.map(|main| main.pid), run.life.cause().map(<&str>::from));
                 tracing::info!(run = %run.id, name = run.name, pid, cause, "run.{name}");
             }
         }
         if launched {
             controllers::flush_cpu_times(&self.cgroups.agents);
+        }
+    }
+
+    fn open_exit_files(&mut self, id: RunId) {
+        let opened = || {
+            let (main, group) = self.runs.tree.live(id)?.main.zip(self.runs.group(id))?;
+            ExitFiles::open(&self.descriptors, main.pid, self.watch.pidfd(id, Role::Main)?, &group).ok()?
+        };
+        if let Some((files, resources)) = opened().zip(self.runs.resources_mut(id)) {
+            resources.exit_files = Some(files);
         }
     }
 
@@ -215,7 +229,7 @@ impl Runtime {
             self.chores.deleted.remove(&id);
         }
         let is_left = |id: &RunId| self.runs.tree.get(*id).is_none();
-        for (_, group) in self.cgroups.found()?.iter().rev().filter(|(id, _)| is_left(id)) {
+        for (_, group) in self.cgroups_found()?.iter().rev().filter(|(id, _)| is_left(id)) {
             if !Events::read(group.dir())?.populated {
                 group.remove()?;
             }
@@ -253,6 +267,7 @@ impl Runtime {
         let Some(resources) = self.runs.resources_mut(id) else {
             return;
         };
+        resources.exit_files = None;
         let mut removed = Ok(());
         if let Some(group) = group {
             removed = self.cgroups.remove(&group, record.parent.is_some()).map(|()| resources.has_cgroup = false);

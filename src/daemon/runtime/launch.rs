@@ -208,7 +208,10 @@ impl Runtime {
         }
         admission::check_caps(&self.runs.tree, labels, &self.config.capacity)?;
         self.check_disk(0)?;
-        self.descriptors.lease_for_run(descriptors)
+        self.descriptors.lease_for_run(descriptors).or_else(|_| {
+            self.runs.close_exit_files();
+            self.descriptors.lease_for_run(descriptors)
+        })
     }
 
     /// Refuses new work that would write `bytes`, if that would take the room that is kept for the ends of runs.

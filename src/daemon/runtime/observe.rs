@@ -9,6 +9,7 @@ use crate::crash::crash_point;
 use crate::daemon::act::{self, unless_gone};
 use crate::daemon::cgroups;
 use crate::daemon::commit::Change;
+use crate::daemon::exit_files::ExitFiles;
 use crate::daemon::link::{Custody, Heard};
 use crate::daemon::watch::Timer;
 use crate::lifecycle::{Cause, Exit, Identity, Moment, Observation, Order, Rest, RunId, Status};
@@ -164,6 +165,7 @@ impl Runtime {
         let Some(record) = self.runs.tree.live(id).filter(unknown) else {
             return;
         };
+        let reported = reported.or_else(|| self.runs.exit_files(id)?.exit());
         let exit = match (reported, self.watch.pidfd(id, Role::Main).zip(record.main)) {
             (None, Some((pidfd, main))) => process::exit_of(pidfd, main.pid),
             _ => Ok(reported),
@@ -184,6 +186,9 @@ impl Runtime {
     }
 
     fn read_rest(&mut self, id: RunId) -> io::Result<Rest> {
+        if self.runs.exit_files(id).and_then(ExitFiles::events).is_some_and(|events| !events.populated) {
+            return Ok(Rest::Nothing);
+        }
         let (Some(group), main) = (self.runs.group(id), self.runs.tree.get(id).and_then(|record| record.main)) else {
             return Ok(Rest::Nothing);
         };
@@ -218,11 +223,17 @@ impl Runtime {
             return;
         };
         let (ended, was_frozen) = (life.main_has_ended(), life.is_frozen());
-        let read = Events::read(group.dir()).and_then(|events| {
+        let events = self.runs.exit_files(id).and_then(ExitFiles::events).map_or_else(|| Events::read(group.dir()), Ok);
+        let read = events.and_then(|events| {
             self.read_oom(id, false)?;
             // A subagent that wakes to die makes the tree read as thawed, while the run's own processes stay frozen.
             let frozen = events.frozen || was_frozen && Events::read(&group.main())?.frozen;
-            Ok((if ended { self.read_rest(id)? } else { Rest::Something }, frozen))
+            let rest = match (ended, events.populated) {
+                (true, true) => self.read_rest(id)?,
+                (true, false) => Rest::Nothing,
+                (false, _) => Rest::Something,
+            };
+            Ok((rest, frozen))
         });
         if let Some((rest, frozen)) = self.or_retry(id, "read its cgroup", read) {
             self.observe(id, Observation::Cgroup { rest, frozen });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Runtime;
 use crate::api::{Code, Error, Result, Run, SELF_REF, Status, Usage};
 use crate::daemon::auth::Caller;
+use crate::daemon::exit_files::ExitFiles;
 use crate::lifecycle::{RunId, State};
 use crate::rules::Record;
 
@@ -71,7 +72,8 @@ impl Runtime {
     pub(super) fn usage(&self, id: RunId) -> Option<(Usage, Usage)> {
         let (node, group) = self.runs.tree.node(id).zip(self.runs.group(id))?;
         // A daemon that started after the run may not know of subagents that have ended.
-        Some(self.cgroups.usage(&group, node.had_subagent || node.record.life.started.wall < self.started_at))
+        let had_subagent = node.had_subagent || node.record.life.started.wall < self.started_at;
+        Some(self.cgroups.usage(&group, self.runs.exit_files(id).and_then(ExitFiles::cpu_time), had_subagent))
     }
 
     pub fn snapshot(&self, record: &Arc<Record>) -> Snapshot {

@@ -4,8 +4,9 @@
 //! that crate's statistics turn an error into 0.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cgroups_rs::fs::MaxValue;
@@ -112,11 +113,11 @@ impl Controllers {
         Ok(())
     }
 
-    /// What `dir` and all below it have used. This is on the exit path.
-    pub fn usage(self, dir: &Path) -> Counters {
+    /// What `dir` and all below it have used. `cpu_time` is that figure, if it has been read already.
+    pub fn usage(self, dir: &Path, cpu_time: Option<u64>) -> Counters {
         let figure = |has: bool, file, key| has.then(|| number(dir, file, key).ok()).flatten();
         Counters {
-            cpu_usec: figure(true, "cpu.stat", "usage_usec "),
+            cpu_usec: cpu_time.or_else(|| figure(true, "cpu.stat", "usage_usec ")),
             memory_bytes: figure(self.memory, "memory.current", ""),
             memory_peak_bytes: figure(self.memory, "memory.peak", ""),
             pids_peak: figure(self.pids, "pids.peak", ""),
@@ -179,8 +180,12 @@ fn number(dir: &Path, file: &str, key: &str) -> io::Result<u64> {
 }
 
 fn number_in(dir: impl AsFd, file: &Path, key: &str) -> io::Result<u64> {
+    read_number(&open_in(dir, file)?.into(), file, key)
+}
+
+fn read_number(open: &fs::File, file: &Path, key: &str) -> io::Result<u64> {
     let mut text = [0; 1024];
-    let length = fs::File::from(open_in(dir, file)?).read(&mut text)?;
+    let length = open.read_at(&mut text, 0)?;
     let found =
         str::from_utf8(&text[..length]).ok().and_then(|text| text.lines().find_map(|line| line.strip_prefix(key)));
     found
@@ -212,6 +217,11 @@ fn forks_denied(dir: &Path) -> io::Result<u64> {
 /// The microseconds of CPU time that `dir` and all below it have used.
 pub fn cpu_time(dir: &Path) -> io::Result<u64> {
     number(dir, "cpu.stat", "usage_usec ")
+}
+
+/// The same from an open `cpu.stat`.
+pub fn cpu_time_in(open: &fs::File) -> io::Result<u64> {
+    read_number(open, "cpu.stat".as_ref(), "usage_usec ")
 }
 
 /// To give one cgroup's CPU time, the kernel walks a list of its siblings that have run since they were last read.

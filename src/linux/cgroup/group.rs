@@ -59,7 +59,7 @@ impl Events {
         or_gone(fs::File::open(Self::file(dir)).and_then(|file| Self::read_from(&file)))
     }
 
-    fn read_from(file: &fs::File) -> io::Result<Self> {
+    pub fn read_from(file: &fs::File) -> io::Result<Self> {
         let mut text = [0; 256];
         let length = file.read_at(&mut text, 0)?;
         let has = |line: &[u8]| text[..length].split(|byte| *byte == b'\n').any(|found| found == line);

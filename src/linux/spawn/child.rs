@@ -28,7 +28,7 @@ pub(super) fn checked(result: libc::c_long) -> Result<libc::c_long, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
 }
 
-fn borrow(fd: RawFd) -> BorrowedFd<'static> {
+pub(super) fn borrow(fd: RawFd) -> BorrowedFd<'static> {
     // SAFETY: the child keeps each descriptor of its plan open until it executes or exits.
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
@@ -72,8 +72,8 @@ fn read_program<'a>(plan: &Plan, buffer: &'a mut [u8]) -> &'a [u8] {
 
 fn steps(plan: &mut Plan) -> Result<Infallible, (Step, Errno)> {
     let at = |step| move |errno| (step, errno);
-    // The label comes first. The child still holds copies of its parent's sockets, so whoever sees those
-    // close finds the label written and the cgroup populated. A command that ran without it could be run twice.
+    // The label comes first: a command that ran without it could be run twice. A child that moves itself still holds
+    // copies of its parent's sockets, so whoever sees those close finds the label written and the cgroup populated.
     match write_birth(plan, 0) {
         Err(errno) if may_pass(&errno.into()) => return Err((Step::Cgroup, errno)),
         _ => {}

@@ -5,6 +5,7 @@
 
 mod child;
 mod interpreter;
+mod lean;
 mod plan;
 mod report;
 
@@ -58,6 +59,8 @@ pub struct Session<'a> {
     pub ignore_hangup: bool,
     /// Also give it a reading end of its stdout and its stderr, which are pipes, on high descriptors.
     pub spare_readers: bool,
+    /// The parent has so many descriptors that a detour is faster than copying them.
+    pub crowded: bool,
 }
 
 /// One of vigil's own processes. It starts in `/`, in a session of its own, with default signals.
@@ -107,7 +110,7 @@ pub fn agent(command: &Command<'_>, session: &Session<'_>, wanted: &Attributes) 
     plan.changes = Changes::between(&own, wanted);
     plan.cgroup = Some(cgroup.as_raw_fd());
     plan.writes_birth = true;
-    start(&mut plan)
+    start(&mut plan, session.crowded)
 }
 
 /// Starts a command with this process's descriptors and session, and with the signal mask and
@@ -138,7 +141,7 @@ pub fn in_place(command: &Command<'_>, same_pid_namespace: bool) -> Result<Child
 pub fn own(process: &Own<'_>) -> Result<Child, LaunchFailure> {
     let cgroup = process.cgroup.map(open_cgroup).transpose()?;
     signals::keep_zombies();
-    start(&mut own_plan(process, cgroup.as_ref())?)
+    start(&mut own_plan(process, cgroup.as_ref())?, false)
 }
 
 /// Starts one of vigil's own processes so that it is not this one's child, and sleeps until it is executed.
@@ -177,10 +180,10 @@ fn ruleset(command: &Command<'_>) -> Result<Option<OwnedFd>, LaunchFailure> {
     command.isolate_signals.then(isolate::ruleset).transpose().map_err(|error| Step::Isolate.failed("", &error))
 }
 
-fn start(plan: &mut Plan) -> Result<Child, LaunchFailure> {
+fn start(plan: &mut Plan, crowded: bool) -> Result<Child, LaunchFailure> {
     let (report, reporter) = Report::pipe()?;
     plan.reporter = reporter.as_raw_fd();
-    match clone_or_fork(plan) {
+    match crowded.then(|| lean::clone(plan)).flatten().unwrap_or_else(|| clone_or_fork(plan)) {
         Ok((pid, pidfd)) => Ok(Child { pid, pidfd, report, hold: None }),
         Err(errno) => Err(step_of(errno).failed(plan.subject(step_of(errno)), &errno.into())),
     }
@@ -249,8 +252,12 @@ fn fork(plan: &mut Plan) -> Result<(u32, Pidfd), Errno> {
     let spare = pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
     let pid = raw_fork(|| child::run(plan))?;
     drop(spare);
-    // The child is not reaped yet, so the pid is still its own. Its command may be running already,
-    // so it is too late to report a failure.
+    open_child(pid)
+}
+
+/// The child is not reaped yet, so the pid is still its own. Its command may be running already,
+/// so it is too late to report a failure.
+fn open_child(pid: Pid) -> Result<(u32, Pidfd), Errno> {
     let pidfd = insist(|| pidfd_open(pid, PidfdFlags::empty())).map_err(|_| Errno::SRCH)?;
     Ok((pid.as_raw_nonzero().get() as u32, pidfd.into()))
 }

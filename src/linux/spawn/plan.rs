@@ -125,6 +125,12 @@ impl Plan {
         });
     }
 
+    /// The descriptors that a run's process needs, always in the same order.
+    pub fn descriptors(&mut self) -> impl Iterator<Item = &mut RawFd> {
+        let session = self.session.iter_mut().flat_map(|fresh| fresh.fds.iter_mut().chain([&mut fresh.controlling]));
+        session.chain([&mut self.cgroup, &mut self.ruleset]).flatten().chain([&mut self.reporter])
+    }
+
     pub fn subject(&self, step: Step) -> &str {
         match step {
             Step::Exec => &self.subjects[0],
