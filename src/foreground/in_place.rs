@@ -18,6 +18,9 @@ use crate::linux::pidfd::Pidfd;
 use crate::linux::spawn::{self, Child};
 use crate::linux::{reactor, suspension};
 
+/// A command that ends within this time has its start and its end reported as one, which saves a synced write.
+const BRIEF: Duration = Duration::from_millis(2);
+
 /// Why the command never ran.
 pub enum NotExecuted {
     Launch(LaunchFailure),
@@ -51,7 +54,10 @@ impl InPlaceRun<'_> {
         let [stdin, stdout, _] = caller::streams();
         stdin.into_iter().chain(stdout).for_each(caller::release);
 
-        let mut executed = std::pin::pin!(self.report(ProcessReport::Executed, Some(&pidfd)));
+        let mut executed = std::pin::pin!(async {
+            let _ = tokio::time::timeout(BRIEF, ended.readable()).await;
+            self.report(ProcessReport::Executed, Some(&pidfd)).await
+        });
         let mut following = std::pin::pin!(self.follow_stops(&pidfd));
         let mut reported = false;
         loop {
@@ -66,8 +72,8 @@ impl InPlaceRun<'_> {
             return Ok(status::VIGIL_FAILED);
         };
         let recorded = self.patiently(async {
-            if !reported {
-                executed.await?;
+            if !reported && let run @ Run { ended_at: Some(_), .. } = executed.await? {
+                return Ok(run);
             }
             self.report(ProcessReport::Exited { exit }, None).await
         });

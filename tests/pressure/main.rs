@@ -5,6 +5,7 @@ pub mod common;
 
 mod bodies;
 mod callers;
+mod crowd;
 mod descriptors;
 mod disk;
 mod large;
