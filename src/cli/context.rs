@@ -73,8 +73,8 @@ impl Context {
 
     /// Passes on a launch's warnings, on standard error. Under `--json` they are part of the answer.
     pub fn warn<'a>(&self, warnings: impl IntoIterator<Item = &'a String>) {
-        for warning in warnings.into_iter().filter(|_| !self.json) {
-            output::note(format_args!("warning: {}", text::escape(warning)));
+        if !self.json {
+            output::warn(warnings);
         }
     }
 

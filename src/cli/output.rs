@@ -50,6 +50,11 @@ pub fn note(message: impl std::fmt::Display) {
     complain(format!("vigil: {message}\n"));
 }
 
+/// Passes on a launch's warnings.
+pub fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    warnings.into_iter().for_each(|warning| note(format_args!("warning: {}", super::text::escape(warning))));
+}
+
 /// Writes to standard error, where a failure has nowhere to be reported.
 pub fn complain(bytes: impl AsRef<[u8]>) {
     write_all(io::stderr(), bytes.as_ref()).ok();

@@ -87,7 +87,7 @@ pub fn of(pid: u32) -> io::Result<Option<Surroundings>> {
         ..by_calls
     };
     let label = dir.read("attr/current")?.map(|label| label.trim_end_matches(['\0', '\n']).to_owned());
-    found.confinement.label = label.filter(|label| !label.contains("unconfined"));
+    found.confinement.label = label.filter(|label| !label.contains("unconfined") && !label.ends_with("(complain)"));
     for space in Space::iter() {
         found.confinement.spaces.extend(dir.space(space)?.map(|identity| (space, identity)));
     }

@@ -90,7 +90,7 @@ impl Parent {
         let mut limits = wanted.limits.unwrap_or_default();
         limits[Resource::Nofile as usize] = open_files.map_or((0, 0), |files| (files.soft, files.hard));
         let privileges = own.no_new_privs && !wanted.no_new_privs;
-        let privileges = privileges.then(|| "no_new_privs, which disables sudo".into());
+        let privileges = privileges.then(|| "no_new_privs (so no sudo)".into());
         [privileges, self.groups(wanted)]
             .into_iter()
             .chain(self.priorities(wanted))
@@ -177,8 +177,10 @@ impl Parent {
         found.escaped.extend((own.seccomp_filters < caller.seccomp_filters).then(|| "seccomp filter".into()));
         // Capabilities mean something only within one user namespace.
         if !spaces.iter().any(|(space, _)| *space == Space::User) {
-            let lacks =
-                |(effective, bound): (u64, u64), other: (u64, u64)| other.0 & !effective | other.1 & !bound != 0;
+            // systemd gives CAP_WAKE_ALARM to logins at a seat, and not to their services.
+            let lacks = |(effective, bound): (u64, u64), other: (u64, u64)| {
+                (other.0 & !effective | other.1 & !bound) & !CapabilitySet::WAKE_ALARM.bits() != 0
+            };
             found.imposed.extend(lacks(own.capabilities, caller.capabilities).then(|| "fewer capabilities".into()));
             let restricted = lacks(caller.capabilities, own.capabilities);
             found.escaped.extend(restricted.then(|| "limit on capabilities".into()));

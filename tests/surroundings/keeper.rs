@@ -143,6 +143,9 @@ fn a_caller_in_a_sandbox_does_not_replace_a_plain_keeper_and_is_told_that_its_ru
     for sandbox in ["unshare --map-root-user --net"].into_iter().chain(is_root().then_some("unshare --net")) {
         let said = vigil.shell(&format!("{sandbox} vigil run -- true; exit")).finish().ok().err();
         assert!(said.contains("outside its caller's") && said.contains("network namespace"), "{said}");
+        let restart = format!("{sandbox} vigil restart {}; exit", vigil.sleeper(&[]).id());
+        assert_eq!(vigil.shell(&restart).finish().ok().err(), said);
+        vigil.shell("vigil kill $(vigil ps -q --live)").finish().ok();
     }
     assert!(keeper.is_alive());
 }

@@ -48,7 +48,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 
 async fn in_foreground(launch: Launch, cx: &Context) -> Outcome {
     let client = cx.client()?;
-    match foreground::run::run(&client, launch, |run| cx.warn(&run.warnings)).await {
+    match foreground::run::run(&client, launch, |run| output::warn(&run.warnings)).await {
         Err(error @ Error { code: Code::LaunchFailed, run: Some(id), .. }) => {
             cx.report(&error);
             Ok(client.inspect(&id.to_string()).await.map_or(status::CANNOT_LAUNCH, |run| status::of_run(&run)))

@@ -190,7 +190,16 @@ async fn restart(
         same if same == id => {
             Err(Code::NotRunning.error(format!("{name} was stopped, and its restart was then cancelled")))
         }
-        new => Ok(Json(launched(&daemon, new).await?)),
+        new => {
+            let mut run = launched(&daemon, new).await?;
+            // A replacement is launched for no caller, so it has not been compared with this one's sandbox.
+            let compared = daemon.change(|runtime| {
+                let examined = runtime.examine(&target.caller).ok().filter(|found| found.sandbox != Default::default());
+                runtime.inheritance(&examined?).ok()
+            });
+            run.warnings = compared.map_or(run.warnings, |compared| compared.warnings);
+            Ok(Json(run))
+        }
     }
 }
 

@@ -52,6 +52,8 @@ def the_first_run_from_an_ssh_login_just_works() -> None:
     with logged_in():
         first = ROOT.attempt(*SSH, f"{UNPACKED}/vigil run --memory 64M -- sh -c 'echo hello; exit 3'")
         assert (first.returncode, first.stdout, first.stderr) == (3, "hello\n", ""), first
+        niced = ROOT.attempt(*SSH, f"nice -n 5 prlimit --core=1024 {UNPACKED}/vigil run -- sh -c 'nice; ulimit -Hc'")
+        assert (niced.stdout, niced.stderr) == ("5\n2\n", ""), niced
         detached = ROOT.attempt(*SSH, f"{UNPACKED}/vigil run -d --name sleeper -- sleep infinity")
         assert "loginctl enable-linger bob" in detached.stderr, detached
         root = Path(BOB.status()["cgroup_root"])
