@@ -7,6 +7,9 @@ use std::rc::Rc;
 
 use crate::disk::Disk;
 
+/// How many streams may have a wide pipe. The kernel gives small pipes to a user whose pipes add up to 64 MiB.
+const WIDE_PIPES: u32 = 8;
+
 /// One count, which its clones share. The disk is measured only when the count runs out.
 #[derive(Clone, Debug, Default)]
 pub struct Room(Rc<Shared>);
@@ -17,6 +20,7 @@ struct Shared {
     allowance: Cell<u64>,
     /// The sum of every [`Share::freed`].
     set_aside: Cell<u64>,
+    wide_pipes: Cell<u32>,
 }
 
 /// One stream's access to the room.
@@ -25,11 +29,20 @@ pub(super) struct Share {
     room: Rc<Shared>,
     /// What it freed by removing its own oldest segment. It may write that again even on a full disk.
     freed: u64,
+    has_wide_pipe: bool,
 }
 
 impl Share {
     pub fn of(room: &Room) -> Self {
-        Self { room: room.0.clone(), freed: 0 }
+        Self { room: room.0.clone(), freed: 0, has_wide_pipe: false }
+    }
+
+    /// Says whether the stream's pipe may be widened now. That is at most once.
+    pub fn take_wide_pipe(&mut self) -> bool {
+        let taken = !self.has_wide_pipe && self.room.wide_pipes.get() < WIDE_PIPES;
+        self.room.wide_pipes.set(self.room.wide_pipes.get() + u32::from(taken));
+        self.has_wide_pipe |= taken;
+        taken
     }
 
     /// The bytes that may be written in `dir` now.
@@ -68,5 +81,6 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.set_freed(0);
+        self.room.wide_pipes.set(self.room.wide_pipes.get() - u32::from(self.has_wide_pipe));
     }
 }

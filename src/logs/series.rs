@@ -47,7 +47,7 @@ pub struct Series {
     segments: VecDeque<Segment>,
     /// Whether `segments` has been read from the disk.
     loaded: bool,
-    share: Share,
+    pub(super) share: Share,
     /// The offset of the next byte.
     pub end: u64,
     /// A reader has every byte before this offset.

@@ -75,6 +75,21 @@ fn a_silent_run_gets_no_directory() {
 }
 
 #[test]
+fn only_a_few_floods_get_a_wide_pipe() {
+    let (room, size) = (Room::default(), |run: &Run| rustix::pipe::fcntl_getpipe_size(&run.pipe.0).unwrap());
+    let flood = || {
+        let mut run = Run::new(1 << 20, false);
+        run.writer = Writer::open(run.dir(), &run.streams, &room);
+        (0..65).for_each(|_| _ = run.print(&[0; 64 << 10]));
+        run
+    };
+    let mut floods: Vec<_> = (0..9).map(|_| flood()).collect();
+    assert!(floods[..8].iter().all(|run| size(run) == 1 << 20) && size(&floods[8]) < 1 << 20);
+    floods.remove(0);
+    assert_eq!(size(&flood()), 1 << 20);
+}
+
+#[test]
 fn output_that_just_fits_is_kept_whole() {
     let mut run = Run::new(10, false);
     assert_eq!(run.print(b"0123456789"), Flow::Empty);

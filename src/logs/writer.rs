@@ -29,6 +29,9 @@ use crate::protocol::keeper::{Progress, Streams};
 /// The most that one call moves, so that a noisy run cannot keep the others waiting.
 const TURN: u64 = 1 << 20;
 const COPY_SIZE: usize = 64 << 10;
+/// A stream that fills its pipe after this many bytes gets a pipe that holds a whole turn. A splice locks the writer
+/// out of the pipe, so fewer and longer ones are faster.
+const FLOOD: u64 = 4 << 20;
 /// How long output is held back for a fault that may pass.
 const FAULT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -115,6 +118,10 @@ impl Writer {
         }
         let waiting = waiting(pipe).map_err(|errno| self.read_failed(stream, errno))??;
         let most = admitted?.min(waiting);
+        let series = &mut self.series[stream as usize];
+        if waiting >= COPY_SIZE && series.end >= FLOOD && !self.cap.lossless && series.share.take_wide_pipe() {
+            let _ = rustix::pipe::fcntl_setpipe_size(pipe, TURN as usize);
+        }
         let spliced = self.store(stream, most, |file, mut position, most| {
             Ok(splice(pipe, None, file, Some(&mut position), most, SpliceFlags::NONBLOCK)?)
         });

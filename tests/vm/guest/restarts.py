@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 from machine import SERVICES, Caller, assert_fields, start_manager, until
@@ -10,6 +12,8 @@ from machine import SERVICES, Caller, assert_fields, start_manager, until
 TRANSIENT = Caller("bob")
 # It takes its time over TERM, which shows whether it had its grace.
 GRACEFUL = "trap 'sleep 2; echo saved; exit 0' TERM; echo ready; sleep infinity & wait"
+# Holds the byte of `vigil.db-shm` that is SQLite's write lock.
+LOCKER = "import fcntl, signal, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX, 1, 120); print(); signal.pause()"
 
 
 def callers() -> list[Caller]:
@@ -63,6 +67,34 @@ def before_power_cut() -> None:
         caller.detach("exec sleep infinity", "--name=cut-live")
         caller.run("vigil", "item", "start", "cut-live", "--kind=turn")
         end_some(caller, "cut")
+        end_in_the_journal(caller)
+
+
+def heard(caller: Caller) -> Path:
+    return Path(f"/var/tmp/heard-{caller.user}")
+
+
+def end_in_the_journal(caller: Caller) -> None:
+    """Locks the database until the power is cut, so that only the journal has this end."""
+    caller.detach("exec sleep infinity", "--name=cut-last")
+    caller.run("vigil", "item", "start", "cut-last", "--kind=turn")
+    locker = subprocess.Popen(
+        [sys.executable, "-uc", LOCKER, caller.json("daemon", "status")["home"] + "/vigil.db-shm"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    assert locker.stdout is not None
+    assert locker.stdout.readline()
+    caller.run("vigil", "kill", "--signal=KILL", "cut-last")
+    caller.attempt("vigil", "wait", "cut-last")
+    events = caller.run("vigil", "--json", "events")
+    assert_fields(json.loads(events.splitlines()[-1]), kind="run.crashed")
+    with heard(caller).open("w") as file:
+        file.write(events)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def after_power_cut() -> None:
@@ -71,4 +103,6 @@ def after_power_cut() -> None:
         (turn,) = json.loads(caller.run("vigil", "--json", "item", "ls", "cut-live"))
         assert_fields(turn, state="interrupted")
         those_have_not_changed(caller, "cut")
+        assert caller.run("vigil", "--json", "events").startswith(heard(caller).read_text())
+        assert_fields(caller.json("inspect", "cut-last"), state="crashed", signal="SIGKILL")
         assert json.loads(caller.run("vigil", "--json", "ps", "--live")) == []
