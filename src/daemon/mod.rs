@@ -9,7 +9,9 @@ mod commit;
 mod exit_files;
 mod link;
 mod metrics;
+mod own_files;
 mod prune;
+mod removal;
 mod runs;
 mod runtime;
 mod server;
@@ -18,10 +20,10 @@ mod stdio;
 pub mod upgrade;
 mod watch;
 
-use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -35,8 +37,18 @@ use shared::Daemon;
 
 /// What makes a process the home's daemon. An upgrade keeps both open, so no client is ever refused.
 pub struct LockAndSocket {
-    pub lock: File,
-    pub listener: UnixListener,
+    lock: Mutex<OwnedFd>,
+    listener: Mutex<UnixListener>,
+}
+
+impl LockAndSocket {
+    fn lock(&self) -> MutexGuard<'_, OwnedFd> {
+        self.lock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn listener(&self) -> MutexGuard<'_, UnixListener> {
+        self.listener.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// A failure of the daemon's own work, which no request waits for.
@@ -59,10 +71,10 @@ pub fn run(home: Home) -> Result<()> {
     reexec::restore_name();
     home.create()?;
     let (lock, listener) = match upgrade::inherited() {
-        Some(LockAndSocket { lock, listener }) => (lock, Some(listener)),
+        Some((lock, listener)) => (lock, Some(listener)),
         None => {
             let taken = || Code::AgentBusy.error(format!("{DAEMON_TAKEN} for {}", home.dir().display()));
-            (home.try_lock("daemon")?.ok_or_else(taken)?, None)
+            (home.try_lock("daemon")?.ok_or_else(taken)?.into(), None)
         }
     };
     crate::diagnostics::init(&home);
@@ -74,7 +86,7 @@ pub fn run(home: Home) -> Result<()> {
     runtime.block_on(serve(home, config, users, lock, listener))
 }
 
-async fn serve(home: Home, config: Config, users: Users, lock: File, listener: Option<UnixListener>) -> Result<()> {
+async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener: Option<UnixListener>) -> Result<()> {
     // A signal that comes during recovery waits for the end of it.
     let handle = |kind| signal(kind).map_err(failed("handle signals"));
     let (mut term, mut interrupt, mut hangup) =
@@ -84,10 +96,12 @@ async fn serve(home: Home, config: Config, users: Users, lock: File, listener: O
     let runtime = Runtime::recover(home.clone(), config)?;
     let listener =
         listener.map_or_else(|| socket::listen(&home.socket()), Ok).map_err(failed("listen on vigil.sock"))?;
-    let daemon = Arc::new(Daemon::new(runtime, LockAndSocket { lock, listener }));
+    let daemon = Arc::new(Daemon::new(runtime, LockAndSocket { lock: lock.into(), listener: listener.into() }));
+    removal::attend(&daemon);
     let server = server::start(&daemon, users).map_err(failed("serve the API"))?;
     let mut driver = tokio::spawn(daemon.clone().drive());
     tokio::spawn(feed_watchdog());
+    tokio::spawn(own_files::look_after(daemon.clone(), server.clone()));
     tokio::spawn(prune::enforce_retention(daemon.clone()));
     daemon.change(|runtime| runtime.link.begin_serving());
     systemd::ready();

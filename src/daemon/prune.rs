@@ -47,19 +47,23 @@ fn before(age: Span) -> Time {
     Time::from_micros(clock::wall().as_micros().saturating_sub(age.0.as_micros() as i64))
 }
 
-/// Deletes the agent of `id` if that is its latest run, and otherwise only `id`, with all that was below them.
-pub async fn remove(daemon: &Daemon, id: RunId) -> Result<Pruned> {
-    let (run, number, is_latest) = daemon
+/// Deletes the agent of `id` if that is its latest run, and otherwise or with `only` just `id`, with all that was below them.
+pub async fn remove(daemon: &Daemon, id: RunId, only: bool) -> Result<Pruned> {
+    let (run, number, whole_agent) = daemon
         .command(|runtime| {
             let (run, number) = (runtime.view(id)?, runtime.record(id)?.number);
             let is_latest = runtime.latest_run(&run.name)? == Some(id);
-            runtime.cancel_restarts(&if is_latest { runtime.open_runs_of(&run.name) } else { vec![id] })?;
-            Ok((runtime.record(id)?.view(), number, is_latest))
+            runtime.cancel_restarts(&if is_latest && !only { runtime.open_runs_of(&run.name) } else { vec![id] })?;
+            // The earlier runs keep the agent, but the launch that is stored for it is this run's.
+            if is_latest && only && run.attempt > 1 {
+                runtime.transact(|transaction| transaction.store.declare(&run.name, None))?;
+            }
+            Ok((runtime.record(id)?.view(), number, is_latest && !only))
         })
         .await?;
     let mut doomed = vec![id];
     let mut pace = Pace::new();
-    if is_latest {
+    if whole_agent {
         let history = collect(daemon, &mut pace, |store, after| store.runs_named(&run.name, after)).await?;
         doomed.extend(history.into_iter().filter(|(earlier, _)| *earlier < number).map(|(_, id)| id).rev());
     }
@@ -78,7 +82,7 @@ pub async fn remove(daemon: &Daemon, id: RunId) -> Result<Pruned> {
         logs_closed(daemon, runs).await;
         delete(daemon, runs, None, Some(&run).filter(|_| runs.ends_with(&[id])), &mut total).await?;
     }
-    daemon.change(|runtime| runtime.keep_up(Upkeep::Erase));
+    daemon.change(|runtime| if only { runtime.erase_soon() } else { runtime.keep_up(Upkeep::Erase) });
     Ok(total)
 }
 

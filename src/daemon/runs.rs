@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::budget::Lease;
 use super::exit_files::ExitFiles;
+use super::removal::Removals;
 use crate::api::Error;
 use crate::backoff::Backoff;
 use crate::lifecycle::{Mono, RunId};
@@ -23,6 +24,7 @@ const CALM: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Runs {
     pub tree: Tree,
+    pub removals: Removals,
     resources: HashMap<RunId, Resources>,
     last_number: u64,
 }
@@ -81,6 +83,9 @@ impl Runs {
                 changed,
             },
         );
+        if record.remove {
+            self.removals.add(record.id);
+        }
         self.tree.enter(record);
     }
 

@@ -7,8 +7,9 @@
 use std::convert::Infallible;
 use std::env;
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, LazyLock};
@@ -47,8 +48,8 @@ static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
     path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map_or(path.clone(), |path| OsStr::from_bytes(path).into())
 });
 
-/// What the daemon that executed this one left open.
-pub fn inherited() -> Option<LockAndSocket> {
+/// The lock and the socket that the daemon which executed this one left open.
+pub fn inherited() -> Option<(OwnedFd, UnixListener)> {
     LazyLock::force(&INSTALLED);
     let numbers: Vec<i32> =
         env::var(INHERITED).ok()?.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
@@ -57,7 +58,7 @@ pub fn inherited() -> Option<LockAndSocket> {
     };
     (pid as u32 == std::process::id()).then_some(())?;
     crash_point!("daemon.upgrade.executed");
-    Some(LockAndSocket { lock: reexec::inherit(lock).ok()?.into(), listener: reexec::inherit(listener).ok()?.into() })
+    Some((reexec::inherit(lock).ok()?, reexec::inherit(listener).ok()?.into()))
 }
 
 /// The new binary's side of the check. It changes nothing, and gives the words to print.
@@ -89,6 +90,15 @@ pub async fn to(daemon: &Daemon, path: &Path) -> Result<Infallible> {
         execute(&daemon.lock_and_socket, binary.as_fd())
     };
     steps.await.map_err(|error: Error| refuse(error.code, error.message))
+}
+
+/// Commits all that is known, does `last`, and with nothing in between executes the daemon's own binary.
+pub async fn start_over(daemon: &Daemon, last: impl FnOnce(&Runtime) -> Result<()>) -> Result<Infallible> {
+    let _alone = UNDER_WAY.lock().await;
+    let binary = reexec::own_binary().map_err(super::failed("open the daemon's binary"))?;
+    commit(daemon).await?;
+    daemon.peek(last)?;
+    execute(&daemon.lock_and_socket, binary.as_fd())
 }
 
 /// Upgrades to whatever is installed now, which also reads the configuration again.
@@ -149,7 +159,8 @@ async fn move_keeper(daemon: &Daemon, binary: SharedFd) -> Result<()> {
 }
 
 fn execute(own: &LockAndSocket, binary: BorrowedFd<'_>) -> Result<Infallible> {
-    let kept = [own.lock.as_fd(), own.listener.as_fd()];
+    let (lock, listener) = (own.lock(), own.listener());
+    let kept = [lock.as_fd(), listener.as_fd()];
     let numbers = format!("{} {} {}", std::process::id(), kept[0].as_raw_fd(), kept[1].as_raw_fd());
     let variables = env::vars_os().filter(|(name, _)| name != INHERITED).chain([(INHERITED.into(), numbers.into())]);
     let (args, variables): (Vec<_>, _) = (env::args_os().collect(), reexec::environment(variables));

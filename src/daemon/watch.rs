@@ -13,6 +13,7 @@ use std::time::Duration;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use tokio::sync::Notify;
 
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::clock;
@@ -54,6 +55,9 @@ pub struct Watch {
     inotify: Inotify,
     files: HashMap<WatchDescriptor, RunId>,
     files_of: HashMap<RunId, Vec<WatchDescriptor>>,
+    home: Option<WatchDescriptor>,
+    /// Told when something may have left the home.
+    pub removals: Arc<Notify>,
     timerfd: OwnedFd,
     timers: HashMap<Timer, Mono>,
     queue: BTreeSet<(Mono, Timer)>,
@@ -72,8 +76,22 @@ impl Watch {
             rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &inotify, EventData::new_u64(FILES), EventFlags::IN)?;
         epoll::add(&epoll, &timerfd, EventData::new_u64(TIMERS), EventFlags::IN)?;
-        let (pidfds, tokens, refused, files, files_of, timers, queue) = Default::default();
-        Ok(Self { epoll, pidfds, tokens, refused, inotify, files, files_of, timerfd, timers, queue, armed: None })
+        let (pidfds, tokens, refused, files, files_of, timers, queue, home, removals) = Default::default();
+        Ok(Self {
+            epoll,
+            pidfds,
+            tokens,
+            refused,
+            inotify,
+            files,
+            files_of,
+            home,
+            removals,
+            timerfd,
+            timers,
+            queue,
+            armed: None,
+        })
     }
 
     pub fn pidfd(&self, run: RunId, role: Role) -> Option<&Arc<Pidfd>> {
@@ -116,6 +134,13 @@ impl Watch {
         if self.files.insert(watch.clone(), run).is_none() {
             self.files_of.entry(run).or_default().push(watch);
         }
+        Ok(())
+    }
+
+    /// Watches for names that leave the home's own directory. No write, and nothing about a run, is such an event.
+    pub fn home(&mut self, dir: &Path) -> io::Result<()> {
+        let leaving = WatchMask::DELETE | WatchMask::MOVED_FROM | WatchMask::MOVE_SELF;
+        self.home = Some(self.inotify.watches().add(dir, leaving)?);
         Ok(())
     }
 
@@ -204,10 +229,13 @@ impl Watch {
         loop {
             match self.inotify.read_events(&mut buffer) {
                 Ok(events) => {
-                    wakes.extend(events.filter_map(|event| match event.mask.contains(EventMask::Q_OVERFLOW) {
-                        true => Some(Wake::Overflow),
-                        false => self.files.get(&event.wd).map(|run| Wake::Cgroup(*run)),
-                    }))
+                    for event in events {
+                        let overflow = event.mask.contains(EventMask::Q_OVERFLOW).then_some(Wake::Overflow);
+                        if overflow.is_some() || self.home.as_ref() == Some(&event.wd) {
+                            self.removals.notify_one();
+                        }
+                        wakes.extend(overflow.or_else(|| self.files.get(&event.wd).map(|run| Wake::Cgroup(*run))));
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(_) => return wakes.push(Wake::Overflow),

@@ -26,6 +26,8 @@ use crate::linux::{caller, reactor};
 const TRIES: u32 = 8;
 /// A fatal signal that comes during the launch waits this long for a command to go to. Then it ends this process.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a run with `remove` waits to be deleted.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(2);
 
 fn setup_failed(error: io::Error) -> Error {
     Code::Internal.error(format!("cannot set up the command's streams: {error}"))
@@ -33,7 +35,22 @@ fn setup_failed(error: io::Error) -> Error {
 
 /// Gives the status to exit with. A command that could not be executed is the error `launch_failed`.
 /// `launched` is called before the command has the terminal, and before any of its output is passed on.
-pub async fn run(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
+pub async fn run(client: &Client, launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
+    let (remove, mut id) = (launch.remove, None);
+    let note = |run: &Run| {
+        id = Some(run.id);
+        launched(run);
+    };
+    let status = attend(client, launch, note).await;
+    if let Some(id) = id.filter(|_| remove) {
+        // The daemon does this anyway once this process has exited, but the caller's next command could come sooner.
+        let request = Request::delete(run_path(&id.to_string(), "")).query(&api::Deletion { only: true })?;
+        let _ = tokio::time::timeout(REMOVAL_PATIENCE, client.clone().without_autostart().fetch(&request)).await;
+    }
+    status
+}
+
+async fn attend(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
     if launch.restart != Restart::Never {
         return Err(Code::Invalid.error("a foreground run ends with its command; add -d to use --restart"));
     }

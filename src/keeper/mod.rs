@@ -141,7 +141,10 @@ impl Keeper {
             Wake::Signals => self.orphans.schedule(),
             Wake::Orphans => {
                 let helpers = [self.revival.child_pid(), self.upgrade.as_ref().and_then(Upgrade::check_pid)];
-                self.orphans.sweep(self.runs.values().map(|run| run.process.guarded_pid()).chain(helpers).flatten());
+                if self.orphans.sweep(self.runs.values().map(|run| run.process.guarded_pid()).chain(helpers).flatten())
+                {
+                    self.mend_files();
+                }
                 self.tell_of_suspensions();
             }
             Wake::Daemon if self.done => {}
@@ -170,6 +173,14 @@ impl Keeper {
             if run.process.pid.is_some_and(|pid| changed.contains(&pid)) {
                 self.peers.tell_daemon(&Notice::Suspension { run: *id }, Vec::new());
             }
+        }
+    }
+
+    /// After a failure, the next command that finds no socket asks again.
+    fn mend_files(&mut self) {
+        match crate::start::mend_claim(&self.options.home, &self.options.cgroup_root, &mut self.lock) {
+            Ok(listener) => listener.into_iter().for_each(|listener| self.peers.listen_on(listener)),
+            Err(error) => tracing::warn!(%error, "cannot put the keeper's files back"),
         }
     }
 

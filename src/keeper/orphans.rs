@@ -12,6 +12,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, waitid, waitpid};
 
 use super::poller::{Interest, Poller, Wake, Watched};
 use crate::backoff::{insist, may_pass};
+use crate::linux::cgroup::root::NUDGE;
 use crate::linux::{process, signals};
 
 /// Long enough for a run's exit to be told and committed first, and for one sweep to serve many.
@@ -29,7 +30,7 @@ impl Orphans {
     /// Makes this process the subreaper. No signal but SIGKILL can end it from now on, since that
     /// would cost exit statuses and help nobody.
     pub fn adopt(poller: &Poller) -> io::Result<Self> {
-        let signals = poller.watch(insist(|| signals::block_and_watch(&[Signal::SIGCHLD]))?, Wake::Signals);
+        let signals = poller.watch(insist(|| signals::block_and_watch(&[Signal::SIGCHLD, NUDGE]))?, Wake::Signals);
         insist(|| rustix::process::set_child_subreaper(Some(rustix::process::getpid())))?;
         Ok(Self { poller: poller.clone(), signals, children: insist(|| File::open("/proc/thread-self/children")).ok() })
     }
@@ -41,13 +42,15 @@ impl Orphans {
     }
 
     /// Reaps every zombie but the `guarded` ones, whose statuses are not committed yet.
-    pub fn sweep(&mut self, guarded: impl Iterator<Item = u32>) {
+    /// Says whether the signal was a [`NUDGE`], which comes through the same descriptor.
+    pub fn sweep(&mut self, guarded: impl Iterator<Item = u32>) -> bool {
         // If this read fails, the signal is still there and brings another sweep.
-        let _ = self.signals.read_signal();
+        let signal = self.signals.read_signal().ok().flatten();
         self.signals.want(Interest::IN);
         if let Err(error) = self.reap_all_but(guarded) {
             self.poller.retry(Wake::Orphans, error);
         }
+        signal.is_some_and(|signal| signal.ssi_signo == NUDGE as u32)
     }
 
     /// A wait for any child would keep returning a guarded zombie, so each child is asked for by pid.

@@ -10,7 +10,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
-use super::poller::{Interest, Poller, Wake, Watched};
+use super::poller::{Interest, Poller, Wake, Watched, never_block};
 use super::saved::{Keep, SavedPeers};
 use crate::backoff::{insist, may_pass};
 use crate::linux::reexec;
@@ -45,6 +45,12 @@ impl Peers {
         insist(|| listener.set_nonblocking(true))?;
         let listener = poller.watch(listener, Wake::Listener);
         Ok(Self { poller: poller.clone(), listener, channels: BTreeMap::new(), next: 0, daemon: None })
+    }
+
+    pub fn listen_on(&mut self, listener: UnixListener) {
+        tracing::warn!("keeper.sock was removed; listening on a new one");
+        never_block(&listener);
+        self.listener = self.poller.watch(listener, Wake::Listener);
     }
 
     /// The next connection, if it is from this user or from root.

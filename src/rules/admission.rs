@@ -105,6 +105,7 @@ pub fn record(blank: Record, launch: &Launch, parent: Option<&Record>, defaults:
         },
         parent: parent.map(|parent| parent.id),
         background: launch.background,
+        remove: launch.remove,
         command: launch.command.clone(),
         cwd: launch.cwd.clone(),
         labels: launch.labels.clone(),

@@ -69,6 +69,9 @@ pub struct Record {
     pub streams: Streams,
     /// It has ended, and a background subagent below it has not.
     pub draining: bool,
+    /// It is to be deleted once it has ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remove: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -101,6 +104,7 @@ impl Record {
             tree_usage: Usage::default(),
             streams: Streams::default(),
             draining: false,
+            remove: false,
             warnings: Vec::new(),
         }
     }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::home_root::{self, Owner};
 use super::manager::Manager;
@@ -23,7 +23,9 @@ use crate::sandbox;
 
 pub const LOCK: &str = "keeper";
 /// Set by `vigil.service`, whose keeper only systemd may start.
-const KEEPER_UNIT: &str = "VIGIL_KEEPER_UNIT";
+pub const KEEPER_UNIT: &str = "VIGIL_KEEPER_UNIT";
+/// How long a keeper whose socket was removed has to listen again. An older one never does.
+const MENDING: Duration = Duration::from_secs(10);
 
 /// Connects to the home's keeper, starting one first if there is none. Blocks, with a deadline.
 /// A hung keeper still takes connections.
@@ -38,10 +40,14 @@ pub fn keeper(home: &Home) -> Result<UnixStream> {
     }
     home.create()?;
     let _starting = start_lock(home)?;
+    let since = Instant::now();
     // A dying keeper's socket closes a moment before its lock does.
     for () in tries(Duration::from_secs(20)) {
         if let Some(keeper) = connect(home)? {
             return Ok(keeper);
+        }
+        if since.elapsed() < MENDING && nudge_keeper(home) {
+            continue;
         }
         if let Some(lock) = home.try_lock(LOCK)?
             && let Some(keeper) = start(home, lock)?
@@ -79,6 +85,13 @@ impl Renewal {
     }
 }
 
+/// Has a keeper that is there put its files back, unless its home was deleted while it had no agents.
+fn nudge_keeper(home: &Home) -> bool {
+    let owner = Owner::of(home.dir());
+    let wanted = owner.known_root().filter(|root| !owner.has_forgotten(root) || root::has_agents(root));
+    wanted.is_some_and(|root| root::nudge(&root, root::KEEPER))
+}
+
 fn connect(home: &Home) -> Result<Option<UnixStream>> {
     let path = home.keeper_socket();
     match waiting::connect(&path) {
@@ -96,7 +109,13 @@ fn connect(home: &Home) -> Result<Option<UnixStream>> {
 pub fn start_lock(home: &Home) -> Result<File> {
     let path = home.dir().join("start.lock");
     let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(&path);
-    opened.and_then(waiting::lock).map_err(|error| failure(format!("lock {}", path.display()), &error))
+    opened.and_then(waiting::lock).map_err(|error| {
+        let mut failure = failure(format!("lock {}", path.display()), &error);
+        if error.kind() == ErrorKind::ReadOnlyFilesystem {
+            failure.message += "; make the home writable, or from a sandbox run `vigil daemon start` outside it first";
+        }
+        failure
+    })
 }
 
 /// Where a new keeper goes.

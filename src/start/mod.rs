@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use self::daemon::{daemon, daemon_from_keeper};
 use self::home_root::Owner;
-pub use self::keeper::{KeeperSite, Renewal, keeper, keeper_site};
+pub use self::keeper::{KEEPER_UNIT, KeeperSite, Renewal, keeper, keeper_site, mend_claim};
 pub use self::program::{ON_DEMAND, binary, on_demand, was_on_demand};
 pub use self::stub::{rescue, stub, unit_dir};
 use crate::api::{Code, Error, Result};

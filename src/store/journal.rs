@@ -200,6 +200,11 @@ impl Journal {
         std::mem::take(&mut self.entries)
     }
 
+    /// Whether the file that it writes to has lost its name.
+    pub fn was_removed(&self) -> bool {
+        self.file.is_some() && matches!(self.path.try_exists(), Ok(false))
+    }
+
     /// Whether [`Self::tidy`] has something to do.
     pub fn is_untidy(&self) -> bool {
         self.file.is_none() || self.used > self.end

@@ -24,7 +24,7 @@ impl FromSql for RunId {
 }
 
 fn closed_at(record: &Record) -> Option<i64> {
-    record.life.ended_at().filter(|_| !record.is_open()).map(Time::as_micros)
+    record.life.ended_at().filter(|_| !record.is_open() && !record.remove).map(Time::as_micros)
 }
 
 impl Store {

@@ -12,6 +12,7 @@ mod http;
 mod launch;
 mod metrics;
 mod names;
+mod removal;
 mod restarts;
 mod start_up;
 mod stop;

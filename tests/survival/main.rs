@@ -11,6 +11,7 @@ mod journal;
 mod keeper_death;
 mod keeper_limits;
 mod log_room;
+mod own_files;
 mod pruning;
 mod reconciliation;
 mod storage;

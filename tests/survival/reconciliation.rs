@@ -144,16 +144,21 @@ fn an_unreadable_record_harms_no_other_and_its_live_run_is_adopted() {
 }
 
 #[test]
-fn a_home_that_was_deleted_under_a_live_vigil_does_not_get_a_second_one_for_the_same_agents() {
+fn a_home_that_was_deleted_under_a_live_agent_comes_back_with_the_same_vigil_and_its_history() {
     let vigil = Vigil::new();
-    let main = vigil.sleeper(&["--name", "a"]).process();
+    vigil.cli(&["run", "--name", "ended", "--", "false"]).exits(1);
+    vigil.detach(&["--name", "a", "-i"], "read line; echo $line; exit 7");
+    let before = vigil.status();
     delete_home(&vigil);
-    let refusal = vigil.refused(&["ps"], "daemon_unreachable");
-    assert_eq!(cgroup::pids(vigil.root.join("daemon")).len(), 1);
+    assert_fields(&vigil.inspect("ended"), json!({"exit_code": 1}));
+    until("the database", || vigil.home.join(DATABASE[0]).exists());
+    assert_fields(&vigil.status(), json!({"daemon_pid": before["daemon_pid"], "keeper_pid": before["keeper_pid"]}));
 
-    vigil.shell(refusal.split('`').nth(1).unwrap()).finish().ok();
-    assert_fields(&vigil.inspect("a"), json!({"state": "running", "pid": main.pid}));
-    vigil.ok(&["stop", "a"]);
+    vigil.crash_and_recover();
+    vigil.ok(&["send", "a", "still here"]);
+    assert_fields(&vigil.wait("a"), json!({"exit_code": 7}));
+    assert_eq!(vigil.logs("a"), "still here\n");
+    assert_fields(&vigil.inspect("ended"), json!({"exit_code": 1}));
 }
 
 #[test]

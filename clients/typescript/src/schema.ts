@@ -1026,6 +1026,11 @@ export interface components {
              * @description Their limit on processes and threads.
              */
             pids?: number | null;
+            /**
+             * @description Delete the run, its log and its stored environment once it has ended and its waiters have their answer.
+             *     Its idempotency key goes with it.
+             */
+            remove?: boolean;
             /** @description When to replace the run after it ends. */
             restart?: components["schemas"]["Restart"];
             /**
@@ -2269,7 +2274,10 @@ export interface operations {
     };
     remove: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Keep the agent's other runs, even if this is its latest. */
+                only?: boolean;
+            };
             header?: never;
             path: {
                 /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */

@@ -89,6 +89,9 @@ pub struct Launched {
     /// Mirror Agent Client Protocol prompts, tool calls and permission requests as items
     #[arg(long, conflicts_with_all = ["detach", "tty"])]
     acp: bool,
+    /// Delete the run, its log and its stored environment once it has ended
+    #[arg(long, help_heading = "Ending")]
+    rm: bool,
     /// Stop the run after this long without output
     #[arg(long, value_name = "DURATION", help_heading = "Ending")]
     idle_timeout: Option<Span>,
@@ -212,6 +215,7 @@ impl Launched {
             parent: self.parent,
             no_parent: self.no_parent,
             acp: self.acp,
+            remove: self.rm,
             idle_timeout: self.idle_timeout,
             owner: self.owner,
             log_max: self.log_max,

@@ -1,5 +1,7 @@
 //! Reading a request's parts, with failures in the API's own form.
 
+use std::sync::OnceLock;
+
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use http::Uri;
 use http::request::Parts;
@@ -10,6 +12,7 @@ use utoipa::IntoParams;
 
 use crate::api::{Code, Error, ItemFilter, Page, Result, RunFilter, header};
 use crate::daemon::auth::{Allowed, Caller};
+use crate::daemon::removal::Hold;
 use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::off_thread;
 use crate::lifecycle::RunId;
@@ -126,11 +129,16 @@ pub struct Ref {
     reference: String,
     #[param(ignore, value_type = String)]
     pub caller: Caller,
+    #[param(ignore, value_type = String)]
+    hold: OnceLock<Hold>,
 }
 
 impl Ref {
+    /// The run is not deleted at its end before this request is answered.
     pub fn find(&self, runtime: &Runtime) -> Result<RunId> {
-        runtime.resolve(&self.reference, &self.caller)
+        let id = runtime.resolve(&self.reference, &self.caller)?;
+        self.hold.get_or_init(|| runtime.runs.removals.hold(id));
+        Ok(id)
     }
 }
 
@@ -142,7 +150,7 @@ impl<S: Sync> FromRequestParts<S> for Ref {
             Some(Allowed(id)) => id.to_string(),
             None => segment(parts).await?,
         };
-        Ok(Self { reference, caller: Caller::from_request_parts(parts, state).await? })
+        Ok(Self { reference, caller: Caller::from_request_parts(parts, state).await?, hold: OnceLock::new() })
     }
 }
 

@@ -6,8 +6,8 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Leftovers, Prune, Pruned, Result, Run, Until, Wait};
-use crate::daemon::prune;
+use crate::api::{Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait};
+use crate::daemon::{prune, removal};
 use crate::rules::Record;
 
 pub fn routes() -> Routes {
@@ -59,10 +59,14 @@ async fn archive(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
 /// Delete an agent that has ended, with its runs, subagents, items, logs and stored environment.
 ///
 /// The id of an earlier run deletes only that run and what was below it. Events stay.
-#[utoipa::path(delete, path = "/v1/runs/{ref}", tag = "runs", params(Ref), responses((status = 200, description = "What was deleted", body = Pruned)))]
-async fn remove(State(daemon): Shared, target: Ref) -> Result<Json<Pruned>> {
+#[utoipa::path(delete, path = "/v1/runs/{ref}", tag = "runs", params(Ref, Deletion), responses((status = 200, description = "What was deleted", body = Pruned)))]
+async fn remove(State(daemon): Shared, target: Ref, Query(Deletion { only }): Query<Deletion>) -> Result<Json<Pruned>> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
-    super::to_its_end(async move { prune::remove(&daemon, id).await }).await.map(Json)
+    drop(target);
+    let deleted = async move {
+        if only { removal::remove_only(&daemon, id).await } else { prune::remove(&daemon, id, false).await }
+    };
+    super::to_its_end(deleted).await.map(Json)
 }
 
 /// Delete ended runs and the events of their time.

@@ -6,6 +6,7 @@ mod users;
 
 use std::convert::Infallible;
 use std::io;
+use std::os::unix::net;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::unistd::Uid;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
@@ -52,6 +53,8 @@ pub struct Server {
     connections: Arc<Semaphore>,
     refusals: Arc<Semaphore>,
     strangers: Arc<Semaphore>,
+    /// Ends the task that accepts on the home's socket.
+    superseded: Arc<Notify>,
 }
 
 /// A connection's share of the daemon.
@@ -65,17 +68,37 @@ pub fn start(daemon: &Arc<Daemon>, users: Users) -> io::Result<Arc<Server>> {
     let [connections, refusals, strangers] = [CONNECTIONS, REFUSALS, STRANGERS].map(Semaphore::new).map(Arc::new);
     let (router, descriptors) = (super::api::router(daemon), daemon.peek(|runtime| runtime.descriptors.clone()));
     let (daemon, bodies) = (daemon.clone(), Budget::default());
-    let server = Arc::new(Server { daemon, router, users, descriptors, bodies, connections, refusals, strangers });
-    for listener in
-        [Some(server.daemon.lock_and_socket.listener.try_clone()?), systemd::listener()].into_iter().flatten()
-    {
-        listener.set_nonblocking(true)?;
-        tokio::spawn(server.clone().accept(UnixListener::from_std(listener)?));
+    let superseded = Arc::default();
+    let server =
+        Arc::new(Server { daemon, router, users, descriptors, bodies, connections, refusals, strangers, superseded });
+    server.listen(&server.daemon.lock_and_socket.listener())?;
+    if let Some(listener) = systemd::listener() {
+        tokio::spawn(server.clone().accept(register(listener)?));
     }
     Ok(server)
 }
 
+fn register(listener: net::UnixListener) -> io::Result<UnixListener> {
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
+}
+
 impl Server {
+    /// Serves on the home's socket, in place of any earlier one.
+    pub fn listen(self: &Arc<Self>, listener: &net::UnixListener) -> io::Result<()> {
+        let accepting = self.clone().accept(register(listener.try_clone()?)?);
+        self.superseded.notify_waiters();
+        let superseded = self.superseded.clone().notified_owned();
+        tokio::spawn(async {
+            tokio::select! {
+                biased;
+                () = accepting => {}
+                () = superseded => {}
+            }
+        });
+        Ok(())
+    }
+
     async fn accept(self: Arc<Self>, listener: UnixListener) {
         let mut backoff = Backoff::default();
         loop {

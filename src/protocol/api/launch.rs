@@ -101,6 +101,10 @@ pub struct Launch {
     /// Deny the run any signal to a process outside itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub isolate_signals: bool,
+    /// Delete the run, its log and its stored environment once it has ended and its waiters have their answer.
+    /// Its idempotency key goes with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remove: bool,
     /// When to replace the run after it ends.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Restart,

@@ -208,6 +208,16 @@ pub struct Wait {
     pub until: Until,
 }
 
+/// The query of `DELETE /v1/runs/{ref}`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Deletion {
+    /// Keep the agent's other runs, even if this is its latest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[param(required = false)]
+    pub only: bool,
+}
+
 /// The body of `POST /v1/runs/{ref}/stop`, which may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

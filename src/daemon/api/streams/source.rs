@@ -13,6 +13,7 @@ use crate::api::{Code, Error, Result, RunId, Stream, TtySize};
 use crate::daemon::api::extract::Ref;
 use crate::daemon::budget::{Lease, Term};
 use crate::daemon::refusal;
+use crate::daemon::removal::Hold;
 use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::Daemon;
 use crate::logs::{Driver, Reader};
@@ -35,6 +36,7 @@ pub struct Source {
     /// The size that its terminal was launched with.
     pub terminal: Option<TtySize>,
     pub scrollback: u32,
+    _hold: Hold,
 }
 
 /// A position in a run's output.
@@ -83,6 +85,7 @@ impl Source {
                 lossless: record.streams.lossless,
                 terminal: record.streams.terminal,
                 scrollback: record.streams.scrollback.unwrap_or(SCROLLBACK),
+                _hold: runtime.runs.removals.hold(id),
             })
         };
         daemon.query(describe).await
