@@ -132,3 +132,17 @@ scenario(
   },
   { daemon: false },
 );
+
+scenario(
+  "an idle keeper that would spoil the run is replaced first, and a follower carries on",
+  async (scene) => {
+    await scene.start("setpriv", "--no-new-privs", "vigil", "ps").ok();
+    const exited = scene.event(({ kind }) => kind === "run.exited");
+    const program = `const { Vigil } = await import("${import.meta.resolve("vigil-client")}");
+      await new Vigil().launch({ name: "a", command: ["grep", "NoNewPrivs", "/proc/self/status"] })`;
+    await scene.start(process.execPath, "--input-type=module", "--eval", program).ok();
+    assert.equal((await exited).run?.warnings, undefined);
+    assert.equal(await scene.cli("logs", "a"), "NoNewPrivs:\t0\n");
+  },
+  { daemon: false },
+);
