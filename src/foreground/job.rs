@@ -259,12 +259,17 @@ impl<'a> Job<'a> {
         if self.suspend_at.take().is_some() {
             return self.suspend(Named::SIGTSTP, Reach::Job).await;
         }
-        let is_stopped = || self.main.as_ref().is_some_and(|main| main.is_stopped());
-        if is_stopped() {
+        // The relays stop with this process, so they first pass on what the command has written.
+        let is_due = || self.main.as_ref().is_some_and(|main| main.is_stopped()) && suspension::other_threads_sleep();
+        let mut stopped = false;
+        if is_due() {
             self.use_terminal(false);
-            suspension::stop_if(is_stopped);
+            stopped = suspension::stop_if(is_due);
             self.use_terminal(true);
-            self.followed = true;
+        }
+        self.followed |= stopped;
+        if !stopped && self.main.is_some() {
+            self.stops.over.notify_one();
         }
     }
 

@@ -54,18 +54,29 @@ pub fn wake(client: &Pidfd) -> io::Result<()> {
 }
 
 /// Stops this process, which has SIGTSTP blocked, if `is_due` holds, and returns when it is continued.
+/// Says whether it held.
 ///
 /// The signal is pending while `is_due` is asked, and a SIGCONT discards it. So one that follows the answer is never
 /// missed. The kernel also discards it where no shell could continue this process.
-pub fn stop_if(is_due: impl FnOnce() -> bool) {
+pub fn stop_if(is_due: impl FnOnce() -> bool) -> bool {
     let stop = SigSet::from(Signal::SIGTSTP);
     let _ = raise(Signal::SIGTSTP);
-    if is_due() {
+    let is_due = is_due();
+    if is_due {
         let _ = stop.thread_unblock();
         let _ = stop.thread_block();
     } else {
         discard(Signal::SIGTSTP);
     }
+    is_due
+}
+
+/// Whether every thread of this process but the calling one waits for something. Without `/proc`, they count as waiting.
+pub fn other_threads_sleep() -> bool {
+    let own = rustix::thread::gettid().as_raw_pid();
+    let threads =
+        procfs::process::Process::myself().and_then(|process| process.tasks()).into_iter().flatten().flatten();
+    threads.filter(|thread| thread.tid != own).all(|thread| thread.stat().map_or(true, |stat| stat.state == 'S'))
 }
 
 /// Drops a signal that is blocked, if it is pending.

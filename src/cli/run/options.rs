@@ -59,7 +59,7 @@ pub struct Common {
     /// Their limit on processes and threads
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pids: Option<u32>,
-    /// Deny the run any signal to a process outside itself
+    /// Deny the run any signal to a process outside itself; unless you are root, sudo then fails in it
     #[arg(long, help_heading = "Limits")]
     isolate_signals: bool,
     /// The program and its arguments
