@@ -1,5 +1,7 @@
 //! Reading the clocks.
 
+use std::time::Duration;
+
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::lifecycle::{Moment, Mono, Time};
@@ -24,4 +26,9 @@ pub fn now() -> Moment {
 /// Nanoseconds since boot, on the clock that a process's start time is measured by.
 pub fn since_boot() -> u64 {
     nanos(ClockId::Boottime)
+}
+
+/// The processor time that this thread has used.
+pub fn used() -> Duration {
+    Duration::from_nanos(nanos(ClockId::ThreadCPUTime))
 }

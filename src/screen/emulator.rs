@@ -13,7 +13,7 @@ use super::{forward, query, redraw, reflow};
 use crate::api::TtySize;
 
 /// The most bytes in a step. Each can scroll a whole screen.
-const STEP_BYTES: usize = 128;
+const STEP_BYTES: usize = 64;
 
 /// What comes of some output.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -45,11 +45,15 @@ impl Emulator {
         Self { scanner: Scanner::default(), cells: Cells::new(emulated(size), history), modes: Modes::default() }
     }
 
-    /// Takes the beginning of `bytes`, with at most one sequence in it, and says how much that was.
+    /// Takes a little text or one sequence from the beginning of `bytes`, and says how many bytes that was.
+    /// A sequence that needs more steps keeps its last byte untaken until they are done.
     pub fn step(&mut self, bytes: &[u8], fed: &mut Fed) -> usize {
+        if self.is_mid_sequence() {
+            self.cells.sweep();
+            return usize::from(!self.is_mid_sequence());
+        }
         let most = &bytes[..bytes.len().min(STEP_BYTES)];
-        let length = most.iter().skip(1).position(|&byte| byte == 0x1b).map_or(most.len(), |before| before + 1);
-        self.scanner.scan(&bytes[..length], |piece, raw| match query::answer(piece, &self.cells, &self.modes) {
+        let length = self.scanner.scan_one(most, |piece, raw| match query::answer(piece, &self.cells, &self.modes) {
             Some(answer) => fed.answers.extend(answer.into_bytes()),
             None => {
                 #[cfg(test)]
@@ -59,7 +63,12 @@ impl Emulator {
                 forward::to_viewers(piece, raw, &mut fed.shown);
             }
         });
-        length
+        length - usize::from(self.is_mid_sequence())
+    }
+
+    /// Whether a sequence is half drawn, so that only [`Self::step`] may be called.
+    pub fn is_mid_sequence(&self) -> bool {
+        self.cells.is_sweeping()
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) -> Fed {

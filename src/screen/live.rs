@@ -239,6 +239,9 @@ impl<T> Screen<T> {
 
     fn begin(&mut self, mut emulator: Box<Emulator>, deadline: Mono) -> Option<Done<T>> {
         let (drawn, now) = (self.drawn(), clock::mono());
+        if emulator.is_mid_sequence() {
+            return self.draw(emulator, now, deadline);
+        }
         let has_come = |turn: &Turn| turn.offset <= drawn || turn.latest <= now;
         let (job, tag): (Job, _) = if self.resize.take_if(|turn| has_come(turn)).is_some() {
             let size = self.size;
@@ -275,19 +278,24 @@ impl<T> Screen<T> {
     fn draw(&mut self, mut emulator: Box<Emulator>, began: Mono, deadline: Mono) -> Option<Done<T>> {
         let (drawn, mut fed, mut taken) = (self.drawn(), Fed::default(), 0);
         // Output that came after a resize is drawn at the new size.
-        let most = self.resize.map_or(usize::MAX, |turn| (turn.offset - drawn) as usize);
+        let most = self.resize.map_or(usize::MAX, |turn| turn.offset.saturating_sub(drawn).max(1) as usize);
         let bytes = self.backlog.as_slices().0;
         let bytes = &bytes[..bytes.len().min(most)];
         let survived = contain(|| {
-            while taken < bytes.len() && (taken == 0 || clock::mono() < deadline) {
+            while taken < bytes.len() {
+                let was_mid_sequence = emulator.is_mid_sequence();
                 taken += emulator.step(&bytes[taken..], &mut fed);
+                // In a flood of long sequences, the end of one is the only chance for other work.
+                if was_mid_sequence && !emulator.is_mid_sequence() || deadline <= clock::mono() {
+                    break;
+                }
             }
         });
         if survived.is_some() {
             self.bracketed_paste = emulator.bracketed_paste();
             self.state = State::Idle(emulator);
         } else {
-            // A step ends before the next sequence.
+            // The step that failed went no further than the next sequence.
             let rest = &bytes[taken..];
             self.poisoned = rest.iter().skip(1).position(|&byte| byte == 0x1b).map_or(rest.len(), |before| before + 1);
             taken += self.poisoned;

@@ -90,25 +90,33 @@ impl Scanner {
 
     /// Calls `visit` with each piece that `bytes` completes, and with that piece's own bytes.
     pub fn scan(&mut self, mut bytes: &[u8], mut visit: impl FnMut(Piece<'_>, &[u8])) {
-        while let Some((&byte, rest)) = bytes.split_first() {
-            if self.state != State::Text {
-                self.step(byte, &mut visit);
-                bytes = rest;
-                continue;
-            }
-            let (text, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == ESC).unwrap_or(bytes.len()));
-            self.held.extend_from_slice(text);
-            let whole = self.held.len() - if rest.is_empty() { unfinished_character(&self.held) } else { 0 };
+        while !bytes.is_empty() {
+            bytes = &bytes[self.scan_one(bytes, &mut visit)..];
+        }
+    }
+
+    /// The same, up to the end of the first text or sequence. It says how many bytes that took.
+    pub fn scan_one(&mut self, bytes: &[u8], mut visit: impl FnMut(Piece<'_>, &[u8])) -> usize {
+        let mut taken = 0;
+        if self.state == State::Text {
+            taken = bytes.iter().position(|&byte| byte == ESC).unwrap_or(bytes.len());
+            self.held.extend_from_slice(&bytes[..taken]);
+            let whole = self.held.len() - if taken == bytes.len() { unfinished_character(&self.held) } else { 0 };
             if whole > 0 {
                 visit(Piece::Text(&self.held[..whole]), &self.held[..whole]);
                 self.held.drain(..whole);
             }
-            if !rest.is_empty() {
+            if taken == 0 && !bytes.is_empty() {
                 self.begin();
+                taken = 1;
             }
-            bytes = rest.get(1..).unwrap_or_default();
         }
-        self.held.shrink_to(self.held.len().max(32) * 2);
+        while self.state != State::Text && taken < bytes.len() {
+            self.step(bytes[taken], &mut visit);
+            taken += 1;
+        }
+        self.held.shrink_to(self.held.len().max(SHORT_MAX) * 2);
+        taken
     }
 
     fn begin(&mut self) {

@@ -52,9 +52,11 @@ impl Keeper {
         if let Some(id) = self.schedule.turns.take(began)
             && let Some((terminal, peers)) = self.terminal_with_peers(id)
         {
+            // Time in which another process had the core is not the terminal's.
+            let used_before = clock::used();
             let (answers, paid) = (terminal.draw(began + TURN, peers), terminal.paid);
             self.with_run(id, |run, peers| run.after_drawing(answers, peers));
-            let paid = self.schedule.turns.charge(paid, began, clock::mono());
+            let paid = self.schedule.turns.charge(paid, clock::used().saturating_sub(used_before), clock::mono());
             self.terminal(id).into_iter().for_each(|terminal| terminal.paid = paid);
             self.part(id);
         }

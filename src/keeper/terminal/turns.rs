@@ -52,8 +52,8 @@ impl Turns {
     }
 
     /// Charges a terminal for a turn, and gives the time at which it has paid.
-    pub fn charge(&mut self, paid: Mono, began: Mono, now: Mono) -> Mono {
-        let (spent, sharing) = (now.since(began), self.waiting.len() as u32 + 1);
+    pub fn charge(&mut self, paid: Mono, spent: Duration, now: Mono) -> Mono {
+        let sharing = self.waiting.len() as u32 + 1;
         self.rest_until = self.rest_until.max(now + spent * REST);
         let floor = Mono(now.0.saturating_sub(CREDIT.as_nanos() as u64));
         (paid.max(floor) + spent * SHARE * sharing).min(now + DEBT)
@@ -75,7 +75,7 @@ mod tests {
             now = now.max(turns.due(now).unwrap());
             let run = turns.take(now).unwrap();
             let own = &mut paid[run.0 as usize];
-            *own = turns.charge(*own, now, now + cost);
+            *own = turns.charge(*own, cost, now + cost);
             turns.add(run, *own);
             (now, spent) = (now + cost, spent + cost);
         }

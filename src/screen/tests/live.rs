@@ -64,6 +64,21 @@ fn a_turn_that_is_over_draws_one_sequence_and_no_more() {
 }
 
 #[test]
+fn a_sequence_that_covers_a_large_screen_takes_many_turns_and_is_whole_after_an_upgrade_between_them() {
+    let mut held = Held::new(1 << 20);
+    held.screen.resize(TtySize { rows: 100, cols: 1000 });
+    held.work();
+    for sequence in ["\x1b#8", "\x1b[41m\x1b[99S", "\x1b[42m\x1b[99L", "\x1b[?1049h", "\x1b#8", "\x1bc"] {
+        held.print(sequence);
+        assert!(held.work().len() > 10, "{sequence:?}");
+    }
+    held.print("\x1b#8");
+    held.screen.work(Mono(0));
+    held.reopen();
+    assert_eq!(held.view(View::Capture { formatted: false, history: 0 }), ("E".repeat(1000) + "\n").repeat(100));
+}
+
+#[test]
 fn a_screen_and_its_history_are_rebuilt_after_the_log_has_dropped_their_beginning() {
     let mut held = Held::new(64);
     for output in [&numbers(1..=30, "\r\n"), EDITOR, " more\x1b[3"] {

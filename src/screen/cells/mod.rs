@@ -3,6 +3,8 @@
 //! Most sequences go straight to it. This file takes those that move rows into the [`History`], those whose state
 //! a redraw needs and alacritty keeps private, and those that it lacks or draws unlike xterm and tmux.
 
+mod sweep;
+
 use std::cell::RefCell;
 use std::ops::Range;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use alacritty_terminal::term::{Config, Term, TermMode};
 use alacritty_terminal::vte::ansi::{Attr, CharsetIndex, Handler, LineClearMode, Processor, Timeout};
 use unicode_width::UnicodeWidthChar;
 
+use self::sweep::{Kind, Sweep};
 use super::history::History;
 use super::paint::{BLINK, Row};
 use super::scan::{Csi, Piece};
@@ -79,6 +82,7 @@ pub struct Cells {
     extent: usize,
     /// The bytes of the links that were opened since they were last counted.
     link_bytes: usize,
+    sweep: Option<Sweep>,
 }
 
 fn default_tabs(columns: usize) -> Vec<bool> {
@@ -103,6 +107,7 @@ impl Cells {
             last: None,
             extent: 0,
             link_bytes: 0,
+            sweep: None,
         }
     }
 
@@ -161,7 +166,7 @@ impl Cells {
     pub fn draw(&mut self, piece: Piece<'_>, raw: &[u8]) {
         match piece {
             Piece::Text(text) => String::from_utf8_lossy(text).chars().for_each(|character| self.put(character)),
-            Piece::Escape(escape) => self.escape(escape, raw),
+            Piece::Escape(escape) => self.escape(escape),
             Piece::Csi(csi) if (csi.private, csi.action) == (None, b"b") => {
                 let last = self.last;
                 let room = if self.cursor().input_needs_wrap { 0 } else { self.columns() - self.position().1 };
@@ -251,35 +256,41 @@ impl Cells {
     }
 
     fn line_feed(&mut self) {
-        match self.position().0 + 1 == self.region.end {
-            true => self.scroll_up(1),
-            false => self.term.linefeed(),
+        if self.position().0 + 1 == self.region.end {
+            self.retire(self.region.start);
+        }
+        self.term.linefeed();
+    }
+
+    /// The alternate screen has a history only for a transcript.
+    fn has_history(&self) -> bool {
+        !self.alternate || self.history.is_unbounded()
+    }
+
+    /// Copies a row that is about to go into the history.
+    fn retire(&mut self, row: usize) {
+        if self.has_history() {
+            self.history.push(&Row::of(self.term.grid(), row));
         }
     }
 
-    fn scroll_up(&mut self, count: usize) {
-        let count = count.min(self.region.len());
-        self.retire(self.region.start..self.region.start + count);
-        self.term.scroll_up(count);
-    }
-
-    /// Copies rows that are about to go into the history. The alternate screen has one only for a transcript.
-    fn retire(&mut self, rows: Range<usize>) {
-        if !self.alternate || self.history.is_unbounded() {
-            rows.for_each(|row| self.history.push(&Row::of(self.term.grid(), row)));
+    /// Moves the rows of the region, from the cursor's on for `L` and `M`.
+    fn shift_rows(&mut self, action: u8, count: usize) {
+        let (first, end) =
+            (if b"LM".contains(&action) { self.position().0 } else { self.region.start }, self.region.end);
+        if self.region.contains(&first) {
+            let count = count.min(end - first);
+            match action {
+                b'S' => self.begin_sweep(Kind::ScrollUp(count), first..first + count),
+                b'M' => self.begin_sweep(Kind::DeleteLines(count), first..first + count),
+                b'T' => self.begin_sweep(Kind::ScrollDown(count), end - count..end),
+                _ => self.begin_sweep(Kind::InsertLines(count), end - count..end),
+            }
         }
     }
 
-    /// As in tmux, what was on the screen goes into the history.
     fn clear(&mut self) {
-        let used = (0..self.extent).rfind(|row| !Row::of(self.grid(), *row).cells.is_empty());
-        self.retire(0..used.map_or(0, |last| last + 1));
-        if !self.alternate {
-            self.history.end_line();
-            self.history.recallable = 0;
-        }
-        self.term.grid_mut().reset_region(..);
-        self.extent = 0;
+        self.begin_sweep(Kind::Clear, 0..self.rows());
     }
 
     /// Blanks a wide character that lies across the left edge of `column`, in the cursor's row.
@@ -335,7 +346,7 @@ impl Cells {
         self.erase_in_line(part);
         if !rows.is_empty() {
             self.part_above(rows.start);
-            self.term.grid_mut().reset_region(Line::from(rows.start)..Line::from(rows.end));
+            self.begin_sweep(Kind::Erase, rows);
         }
     }
 
@@ -355,7 +366,7 @@ impl Cells {
         self.last_cell(row).flags.insert(wrapped);
     }
 
-    fn escape(&mut self, escape: &[u8], raw: &[u8]) {
+    fn escape(&mut self, escape: &[u8]) {
         match escape {
             b"D" => self.line_feed(),
             b"E" => "\r\n".chars().for_each(|character| self.put(character)),
@@ -363,12 +374,13 @@ impl Cells {
             b"7" => self.save_cursor(),
             b"8" => self.restore_cursor(),
             b"c" => self.reset(),
-            b"M" | b"#8" => {
+            b"M" => {
                 self.extent = self.rows();
-                self.pass(raw);
-                if escape == b"#8" {
-                    self.set_region(0..self.rows());
-                }
+                self.term.reverse_index();
+            }
+            b"#8" => {
+                self.set_region(0..self.rows());
+                self.begin_sweep(Kind::Fill, 0..self.rows());
             }
             // Any set but the one for line drawing is read as ASCII.
             &[slot @ (b'(' | b')'), set] => self.pass([0x1b, slot, if set == b'0' { set } else { b'B' }]),
@@ -399,10 +411,10 @@ impl Cells {
 
     fn reset(&mut self) {
         self.switch_screen(false);
-        self.clear();
-        self.term.reset_state();
+        self.cursor().template = Cell::default();
         (self.region, self.shifted, self.saved_origin) = (0..self.rows(), false, false);
         self.tabs = default_tabs(self.columns());
+        self.begin_sweep(Kind::Reset, 0..self.rows());
     }
 
     fn soft_reset(&mut self) {
@@ -437,11 +449,7 @@ impl Cells {
             (None | Some(b'?'), b"K") => self.erase_in_line(csi.number(0)),
             (None, b"X") => self.erase(column..self.columns().min(column + count)),
             (None, b"@" | b"P") => self.shift_cells(count, csi.action == b"@"),
-            (None, b"S") => self.scroll_up(count),
-            (None, b"L" | b"M" | b"T") => {
-                self.extent = self.rows();
-                self.pass(raw);
-            }
+            (None, &[action @ (b'L' | b'M' | b'S' | b'T')]) => self.shift_rows(action, count),
             (None, b"r") => {
                 let end = usize::from(csi.number(1).wrapping_sub(1)).min(self.rows() - 1) + 1;
                 if count < end {
@@ -451,7 +459,13 @@ impl Cells {
             (None, b"s") => self.save_cursor(),
             (None, b"u") => self.restore_cursor(),
             (None, b"!p") => self.soft_reset(),
-            (Some(b'?'), b"h" | b"l") => csi.numbers().for_each(|mode| self.set_mode(mode, csi.action == b"h")),
+            (Some(b'?'), b"h" | b"l") => {
+                let was_alternate = self.alternate;
+                csi.numbers().for_each(|mode| self.set_mode(mode, csi.action == b"h"));
+                if self.alternate && !was_alternate {
+                    self.begin_sweep(Kind::Enter, 0..self.rows());
+                }
+            }
             _ => {}
         }
     }
@@ -474,18 +488,17 @@ impl Cells {
         }
     }
 
-    /// The alternate screen begins blank, and the main one gets its cursor back.
+    /// The main screen gets its cursor back. The alternate one keeps its old cells for the caller to clear.
     pub fn switch_screen(&mut self, alternate: bool) {
         if std::mem::replace(&mut self.alternate, alternate) == alternate {
             return;
         }
         let mut next = self.hidden.take().unwrap_or_else(|| Grid::new(self.rows(), self.columns(), 0));
         if alternate {
-            next.reset();
-            next.cursor = self.cursor().clone();
+            (next.cursor, next.saved_cursor) = (self.cursor().clone(), Cursor::default());
         }
         self.hidden = Some(std::mem::replace(self.term.grid_mut(), next));
-        self.extent = if alternate { 0 } else { self.rows() };
+        self.extent = self.rows();
     }
 
     /// Opens or closes a link, from the `PARAMETERS;URI` of OSC 8.
