@@ -92,7 +92,7 @@ fn a_home_on_a_network_file_system_gets_a_warning() {
             |line: &str| line.replace(if line.contains(&device) { "- tmpfs" } else { "\0" }, "- nfs4") + "\n";
         let mounts: String = fs::read_to_string("/proc/self/mountinfo").unwrap().lines().map(disguise).collect();
         fs::write(vigil.path("mounts"), mounts).unwrap();
-        for verb in ["doctor", "daemon start"] {
+        for verb in ["doctor", "daemon start", "run -d -- true"] {
             let script = format!("mount --bind mounts /proc/$$/mountinfo && exec vigil {verb} 2>&1");
             assert!(vigil.shell(&script).finish().ok().out().contains("network file system (nfs4)"), "{verb}");
         }

@@ -39,9 +39,9 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     }
     let run = cx.client()?.launch(&launch?).await?;
     cx.warn(&run.warnings);
-    let ours = !cx.json && std::env::var_os("VIGIL_SOCKET").is_none();
-    if let Some(warning) = run.cgroup.as_ref().filter(|_| ours).and_then(|dir| manager::logout_warning(dir.as_ref())) {
-        output::note(warning);
+    if let Some(home) = cx.client()?.home().filter(|_| !cx.json) {
+        let logout = run.cgroup.as_ref().and_then(|dir| manager::logout_warning(dir.as_ref()));
+        logout.into_iter().chain(home.network_warning()).for_each(output::note);
     }
     cx.print(&run, || run.id)
 }

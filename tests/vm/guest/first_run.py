@@ -126,5 +126,8 @@ def install_and_uninstall_work_for_the_system() -> None:
     assert "cannot execute" in ROOT.attempt("/root/bin/vigil", "service", "install", "--system").stderr
     try:
         installs_and_uninstalls(ROOT, Caller("root", THROUGH_SOCKET), UNPACKED / "vigil", "system")
+        exemption = "etc/needrestart/conf.d/vigil.conf"
+        assert Path("/", exemption).read_text() == Path("/test/unpacked", exemption).read_text()
+        Path("/", exemption).unlink()
     finally:
         shutil.rmtree("/etc/vigil")
