@@ -198,7 +198,9 @@ impl World {
         let deaths = ["keeper keeps exiting", "died of SIGKILL", "launch was cut short", "lost the connection"];
         let refusals = ["at_capacity", "storage_full", "launch_failed", "keeper_unreachable"];
         let refused = self.is_pressed() && refusals.iter().any(|code| error.contains(&format!("\"{code}\"")));
-        assert!(refused || deaths.iter().any(|death| error.contains(death)), "a command gave up: {error}");
+        // A daemon can be squeezed while it starts.
+        let starved = self.is_pressed() && error.contains("the daemon cannot start") && error.contains("(os error 24)");
+        assert!(refused || starved || deaths.iter().any(|death| error.contains(death)), "a command gave up: {error}");
         self.given_up.fetch_add(1, SeqCst);
     }
 
