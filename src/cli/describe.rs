@@ -21,6 +21,14 @@ pub fn result(run: &Run) -> String {
     [cause, code, signal].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+/// What its agent is doing, and for how long: `waiting 3m`.
+pub fn activity(run: &Run, now: Time) -> Option<String> {
+    match run.activity.zip(run.activity_since) {
+        Some((activity, since)) => Some(format!("{activity} {}", lifetime(since, None, now))),
+        None => run.hibernated.then(|| "hibernated".into()),
+    }
+}
+
 /// `fixer crashed (code 3)`.
 pub fn summary(run: &Run) -> String {
     let detail = run.error.clone().unwrap_or_else(|| result(run));

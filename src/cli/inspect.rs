@@ -47,6 +47,7 @@ fn outcome(run: &Run) -> Vec<Line> {
         ("run", format!("{}, attempt {}", run.id, run.attempt).into()),
         ("parent", run.parent.map(String::from).into()),
         ("state", run.state.into()),
+        ("activity", describe::activity(run, now).into()),
         ("warning", run.unrecorded.then_some("a change waits for the database to become writable").into()),
         ("result", describe::result(run).into()),
         ("error", run.error.as_deref().into()),

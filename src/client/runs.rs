@@ -3,8 +3,8 @@
 use super::exchange::decode;
 use super::{Client, Request, Retry, fresh_key, run_path};
 use crate::api::{
-    Code, Cursor, EnvChanges, Kill, Launch, Page, Prune, Pruned, Relaunch, Result, Run, RunFilter, RunId, Stop, Track,
-    Until, Wait, header,
+    Activities, Code, Cursor, EnvChanges, Kill, Launch, Page, Prune, Pruned, Relaunch, Result, Run, RunFilter, RunId,
+    Stop, Track, Until, Wait, header,
 };
 
 impl Client {
@@ -94,11 +94,20 @@ impl Client {
 
     /// Waits for the run that `reference` means now, even if its agent has a later one by then.
     pub async fn wait(&self, reference: &str, until: Until) -> Result<Run> {
+        self.wait_with(reference, &Wait { until, activity: None }).await
+    }
+
+    /// Waits until that run has one of these activities, or has ended.
+    pub async fn wait_for_activity(&self, reference: &str, wanted: &Activities) -> Result<Run> {
+        self.wait_with(reference, &Wait { until: Until::End, activity: Some(wanted.clone()) }).await
+    }
+
+    async fn wait_with(&self, reference: &str, wait: &Wait) -> Result<Run> {
         let id: RunId = match reference.parse() {
             Ok(id) => id,
             Err(_) => self.inspect(reference).await?.id,
         };
-        self.call(Request::get(run_path(&id.to_string(), "/wait")).query(&Wait { until })?.retry(Retry::Wait)).await
+        self.call(Request::get(run_path(&id.to_string(), "/wait")).query(wait)?.retry(Retry::Wait)).await
     }
 
     /// Ends a run and its subagents, and returns once no process is left.

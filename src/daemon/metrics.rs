@@ -10,7 +10,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
 
-use crate::lifecycle::{Cause, Life, State};
+use crate::lifecycle::{Activity, Cause, Life, State};
+use crate::rules::Record;
 use crate::rules::tree::Tree;
 
 const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5];
@@ -66,9 +67,15 @@ impl Metrics {
             let count = tree.live_records().filter(|record| record.life.state() == state).count();
             live.get_or_create(&[("state", state.into())]).set(count as i64);
         }
+        let active = Labelled::<Gauge>::default();
+        for activity in Activity::iter() {
+            let count = tree.live_records().filter_map(Record::doing).filter(|now| now.activity == activity).count();
+            active.get_or_create(&[("activity", activity.into())]).set(count as i64);
+        }
         failing.set(storage_failing.into());
         let mut all = Registry::with_prefix("vigil");
         all.register("runs", "Live runs by state", live);
+        all.register("activity", "Live runs by what their agent is doing", active);
         all.register("runs_ended", "Runs that ended, by state", self.ends_by_state.clone());
         all.register("ends", "Runs that ended, by cause", self.ends_by_cause.clone());
         all.register("restarts", "Runs launched to replace one that ended", self.restarts.clone());

@@ -1,5 +1,6 @@
 //! Pure types and the state machine. Nothing here does I/O or reads a clock.
 
+mod activity;
 mod attributes;
 mod id;
 mod item;
@@ -14,6 +15,7 @@ mod time;
 mod units;
 mod watchdog;
 
+pub use activity::{Activities, Activity};
 pub use attributes::{Attributes, Confinement, Groups, ResourceLimits, Space, Surroundings, UNLIMITED};
 pub use id::{Identity, RunId, check_name};
 pub use item::{ItemKind, ItemState};

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::{Record, activity};
 use crate::api::limits::{OPEN_DATA_BYTES, OPEN_ITEMS};
 use crate::api::{Code, Data, Error, Item, ItemKind, ItemState, OpenItem, Result};
-use crate::lifecycle::{Mono, RunId, State};
+use crate::lifecycle::{Activity, Mono, RunId, State};
 
 /// What an event usually takes in the database, without an item's data.
 pub const EVENT_BYTES: usize = 2048;
@@ -62,6 +62,7 @@ pub struct OpenItems {
 struct Totals {
     bytes: usize,
     halts_idle_clock: bool,
+    activity: Option<Activity>,
     deadline: Option<Mono>,
 }
 
@@ -70,6 +71,7 @@ impl Totals {
         Self {
             bytes: self.bytes + item.bytes,
             halts_idle_clock: self.halts_idle_clock || item.background || item.kind == ItemKind::Approval,
+            activity: activity::most_pressing([self.activity, activity::of_item(item.kind)]),
             deadline: self.deadline.into_iter().chain(item.expires).min(),
         }
     }
@@ -88,6 +90,16 @@ impl OpenItems {
     /// Whether the run awaits an approval or background work, so that its silence is not idleness.
     pub fn halts_idle_clock(&self) -> bool {
         self.totals.halts_idle_clock
+    }
+
+    /// The activity that they give their run once those in `closing` are gone.
+    pub fn activity(&self, closing: &[Closed]) -> Option<Activity> {
+        if closing.is_empty() {
+            return self.totals.activity;
+        }
+        let gone: HashSet<_> = closing.iter().map(|closed| &closed.id).collect();
+        let given = self.items.iter().map(|item| activity::of_item(item.kind).filter(|_| !gone.contains(&item.id)));
+        activity::most_pressing(given)
     }
 
     /// When the next one times out.

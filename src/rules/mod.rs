@@ -1,6 +1,7 @@
 //! Every decision that spans more than one run's life. Nothing here does I/O or reads a clock.
 
 pub mod access;
+pub mod activity;
 pub mod admission;
 pub mod environment;
 pub mod inheritance;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::activity::Doing;
 use crate::api::{Code, Error, Launch, Limits, Result, Run, Text, Usage};
-use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId};
+use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId, State};
 use crate::protocol::keeper::Streams;
 
 const BRIEF_COMMAND_BYTES: usize = 1024;
@@ -63,6 +64,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub client_suspends: bool,
     pub life: Life,
+    /// What it last reported. [`Self::doing`] says whether that still holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported: Option<Doing>,
     pub stop_reason: Option<String>,
     pub usage: Usage,
     pub tree_usage: Usage,
@@ -99,6 +103,7 @@ impl Record {
             client: None,
             client_suspends: false,
             life,
+            reported: None,
             stop_reason: None,
             usage: Usage::default(),
             tree_usage: Usage::default(),
@@ -111,6 +116,15 @@ impl Record {
 
     pub fn is_live(&self) -> bool {
         self.life.state().is_live()
+    }
+
+    /// Whether its agent can still do anything. That of a lingering run may be among the processes that live on.
+    pub fn can_act(&self) -> bool {
+        self.is_live() && !(self.life.main_has_ended() && self.life.state() == State::Stopping)
+    }
+
+    pub fn doing(&self) -> Option<Doing> {
+        self.reported.filter(|_| self.can_act())
     }
 
     /// Whether it has each of `wanted`, which are `KEY=VALUE` or `KEY`.
@@ -169,6 +183,9 @@ impl Record {
             background: self.background,
             state: life.state(),
             suspended: (!self.is_live()).then_some(false),
+            activity: self.doing().map(|doing| doing.activity),
+            activity_since: self.doing().map(|doing| doing.since),
+            hibernated: false,
             cause: life.cause(),
             exit_code,
             signal,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::Record;
 use super::items::{Closed, EVENT_BYTES, OpenItems};
+use super::{Record, activity};
 use crate::lifecycle::{Action, Effect, Moment, Mono, News, Observation, Order, RunId};
 
 /// What the daemon must do about a change. All that one observation leads to is committed together.
@@ -164,6 +164,7 @@ impl Tree {
     /// Every change of a run's state starts here.
     pub fn observe(&mut self, id: RunId, observation: Observation, now: Moment) {
         if observation == Observation::Tick && self.close_items(id, |items| items.expired_by(now.mono)) {
+            self.review_activity(id, now);
             self.recount_one(id, now);
         }
         let Some(node) = self.nodes.get_mut(&id) else {
@@ -183,7 +184,7 @@ impl Tree {
         self.steps.push(Step::Deadline(id, deadline));
         for effect in effects {
             match effect {
-                Effect::Announce(News::State) if ended => self.end(&record),
+                Effect::Announce(News::State) if ended => self.end(&record, now),
                 Effect::Announce(news) => self.steps.push(Step::Announce(name_of(news, &record), record.clone())),
                 Effect::Save => self.steps.push(Step::Save(id)),
                 Effect::StopSubagents { order, background_too } => self.stop_subagents(id, order, background_too),
@@ -197,10 +198,22 @@ impl Tree {
     }
 
     /// A run's own items close with it, and so do the items of its parent that are bound to it.
-    fn end(&mut self, record: &Record) {
+    fn end(&mut self, record: &Record, now: Moment) {
         self.close_items(record.id, OpenItems::all_abandoned);
-        record.parent.inspect(|parent| _ = self.close_items(*parent, |items| items.bound_to(record)));
+        let changed = record.parent.filter(|parent| self.close_items(*parent, |items| items.bound_to(record)));
         self.steps.push(Step::Ended(record.id));
+        changed.inspect(|parent| self.review_activity(*parent, now));
+    }
+
+    /// Announces the run's activity, if its open items now give another.
+    pub fn review_activity(&mut self, id: RunId, now: Moment) {
+        let Some(node) = self.nodes.get_mut(&id).filter(|node| node.record.can_act()) else {
+            return;
+        };
+        if let Some(doing) = activity::change(node.record.reported, node.items.activity(&[]), now.wall) {
+            Arc::make_mut(&mut node.record).reported = Some(doing);
+            self.steps.push(Step::Announce("activity", node.record.clone()));
+        }
     }
 
     /// Says whether `choose` chose any.

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod activity;
 mod approvals;
 mod cascade;
 mod isolation;

@@ -98,7 +98,7 @@ fn a_failed_turn_cancels_its_commands_and_expires_their_approvals_but_not_real_b
 
         let before = vigil.status().number("seq");
         vigil.ok(&["item", "end", turn.id(), "--state", "failed"]);
-        assert_eq!(vigil.status().number("seq"), before + 5);
+        assert_eq!(vigil.status().number("seq"), before + 6, "five items close, and the run becomes idle");
         step();
         let all = [&turn, &commands[0], &commands[1], &approvals[0], &approvals[1], &task];
         assert_eq!(vigil.item_states(&all), ["failed", "cancelled", "cancelled", "expired", "expired", "running"]);

@@ -712,7 +712,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Wait for a run to end. */
+        /** Wait for a run to end, or to have an activity. */
         get: operations["wait"];
         put?: never;
         post?: never;
@@ -743,6 +743,11 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
+        /**
+         * @description What a live run's items say that it is doing. The one that needs a person most sorts first.
+         * @enum {string}
+         */
+        Activity: "waiting" | "working" | "idle";
         /** @description The body of `POST /v1/items/{id}/allow` and `/deny`, which may be empty. */
         Answer: {
             /** @description Kept with the approval, and given to whoever waits for it. */
@@ -870,8 +875,8 @@ export interface components {
             epoch: string;
             item?: components["schemas"]["Item"] | null;
             /**
-             * @description `run.<state>`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`, `run.restart_cancelled`,
-             *     `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+             * @description `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
+             *     `run.restart_cancelled`, `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
              */
             kind: string;
             run?: components["schemas"]["Run"] | null;
@@ -1275,6 +1280,8 @@ export interface components {
         };
         /** @description One process tree in one cgroup. */
         Run: {
+            activity: components["schemas"]["Activity"] | null;
+            activity_since: components["schemas"]["Time"] | null;
             /** @description Whether its agent is hidden from `ps`. */
             archived: boolean;
             /**
@@ -1310,6 +1317,8 @@ export interface components {
              */
             exit_code: number | null;
             health: components["schemas"]["Health"] | null;
+            /** @description Whether it was stopped to free its memory, and can be resumed in its conversation. */
+            hibernated: boolean;
             /** @description Its id. */
             id: components["schemas"]["RunId"];
             /**
@@ -3098,6 +3107,11 @@ export interface operations {
             query?: {
                 /** @description What to wait for. */
                 until?: "main" | "end" | "tree" | "suspended";
+                /**
+                 * @description Answer as soon as the run has one of these activities, too.
+                 * @example waiting,idle
+                 */
+                activity?: string;
             };
             header?: never;
             path: {

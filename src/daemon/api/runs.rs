@@ -6,7 +6,7 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait};
+use crate::api::{Activities, Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait};
 use crate::daemon::{prune, removal};
 use crate::rules::Record;
 
@@ -14,14 +14,17 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(remove)).routes(routes!(wait)).routes(routes!(archive)).routes(routes!(prune))
 }
 
-/// Wait for a run to end.
+/// Wait for a run to end, or to have an activity.
 #[utoipa::path(get, path = "/v1/runs/{ref}/wait", tag = "runs", params(Ref, Wait), responses((status = 200, description = "The run", body = Run)))]
-async fn wait(State(daemon): Shared, target: Ref, Query(Wait { until }): Query<Wait>) -> Result<Json<Run>> {
+async fn wait(State(daemon): Shared, target: Ref, Query(wait): Query<Wait>) -> Result<Json<Run>> {
+    let Wait { until, activity } = wait;
     let (id, is_open) =
         daemon.query(|runtime| target.find(runtime).and_then(|id| Ok((id, runtime.record(id)?.is_open())))).await?;
     is_open.then(|| target.caller.check_may_wait()).transpose()?;
     let run = daemon.until(id, |runtime| {
-        let has_come = has_come_to(&*runtime.record(id)?, until);
+        let record = runtime.record(id)?;
+        let is_doing = |wanted: &Activities| wanted.include(record.doing().map(|doing| doing.activity));
+        let has_come = has_come_to(&record, until) || activity.as_ref().is_some_and(is_doing);
         // The main process is looked at twice, so the view alone says whether it is still suspended.
         let may_be_due = has_come || until == Until::Suspended && runtime.is_suspended(id).unwrap_or(false);
         let run = (may_be_due && runtime.is_recorded(id)).then(|| runtime.view(id)).transpose()?;

@@ -4,10 +4,11 @@ use super::Runtime;
 use crate::api::limits::DEPTH;
 use crate::api::{Code, Data, Item, ItemKind, ItemState, OpenItem, Result};
 use crate::daemon::auth::Caller;
-use crate::lifecycle::RunId;
+use crate::daemon::commit::Transaction;
+use crate::lifecycle::{Activity, RunId};
 use crate::linux::clock;
-use crate::rules::items::{self, OpenItems};
-use crate::rules::{Record, validate};
+use crate::rules::items::{self, Closed, OpenItems};
+use crate::rules::{Record, activity, validate};
 
 /// An item's data is written to its row and to its event, first in the write-ahead log and then in the database.
 const COPIES: u64 = 4;
@@ -16,6 +17,33 @@ impl Runtime {
     fn change_items(&mut self, run: RunId, change: impl FnOnce(&mut OpenItems)) {
         self.runs.tree.change_items(run, clock::now(), change);
         self.follow_steps();
+    }
+
+    /// Commits `write`, which closes `closing` and may bring an activity of its own, together with the run's new
+    /// activity. Nothing else may be pending.
+    pub(super) fn transact_items(
+        &mut self,
+        run: RunId,
+        closing: &[Closed],
+        brought: Option<Activity>,
+        write: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let change = self.runs.tree.node(run).filter(|node| node.record.can_act()).and_then(|node| {
+            let open = activity::most_pressing([node.items.activity(closing), brought]);
+            Some((node.record.reported, activity::change(node.record.reported, open, clock::wall())?))
+        });
+        let Some((before, after)) = change else {
+            return self.transact(write);
+        };
+        // The items' own events show the run too, and it is to be as the transaction leaves it.
+        self.runs.tree.edit(run, |record| record.reported = Some(after));
+        let record = self.record(run)?.into_owned();
+        let committed = self.transact(|transaction| {
+            write(transaction)?;
+            transaction.store.update_run(&record)?;
+            transaction.event("run.activity".into(), Some(record.view()), None)
+        });
+        committed.inspect_err(|_| self.runs.tree.edit(run, |record| record.reported = before))
     }
 
     /// The item, and whether it is new.
@@ -63,7 +91,9 @@ impl Runtime {
             ended_at: None,
         };
         let expires = deadline.map(|deadline| deadline.mono);
-        self.transact(|transaction| {
+        let stays_open = child.as_ref().is_none_or(Record::is_live);
+        let brought = activity::of_item(item.kind).filter(|_| stays_open);
+        self.transact_items(run, &superseded, brought, |transaction| {
             transaction.close(run, &superseded)?;
             transaction.store.insert_item(&item, expires)?;
             transaction.item_event(&item)?;
@@ -134,7 +164,7 @@ impl Runtime {
         };
         let unheard = asked.is_some_and(|asked| asked != state);
         let closed = self.runs.tree.node(item.run).map(|node| node.items.ended_with(id, state)).unwrap_or_default();
-        self.transact(|transaction| {
+        self.transact_items(item.run, &closed, None, |transaction| {
             transaction.close(item.run, closed.split_last().map_or(&[], |(_, inside)| inside))?;
             transaction.change_item(&mut item, (state, result.filter(|_| !unheard)))
         })?;

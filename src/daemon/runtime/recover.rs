@@ -120,6 +120,9 @@ impl Runtime {
         holdings.into_iter().for_each(|holdings| self.join_keeper(holdings));
         self.review(&self.runs.tree.deepest_first());
         self.repeat_stops(after_exit);
+        // An earlier version kept items, but no activity.
+        ids.iter().for_each(|id| self.runs.tree.review_activity(*id, clock::now()));
+        self.follow_steps();
 
         for node in ids.iter().filter_map(|id| self.runs.tree.node(*id)).filter(|node| node.record.is_live()) {
             self.commits.add(Change::Announce("adopted", node.record.clone()));

@@ -17,8 +17,8 @@ pub struct Event {
     pub epoch: String,
     /// When it was recorded.
     pub time: Time,
-    /// `run.<state>`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`, `run.restart_cancelled`,
-    /// `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+    /// `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
+    /// `run.restart_cancelled`, `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
     pub kind: String,
     /// The run after the change, or the run that holds the item, with only the first 1 KiB of its arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -25,7 +25,8 @@ pub use stream::*;
 pub use text::*;
 
 pub use crate::lifecycle::{
-    Cause, Exit, Health, ItemKind, ItemState, LaunchFailure, Leftovers, Restart, RunId, Signal, Size, Span, State, Time,
+    Activities, Activity, Cause, Exit, Health, ItemKind, ItemState, LaunchFailure, Leftovers, Restart, RunId, Signal,
+    Size, Span, State, Time,
 };
 
 /// As a `{ref}`, the run that the calling process is in. No name can contain `@`.

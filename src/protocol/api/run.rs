@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Cause, Health, Item, Restart, RunId, Signal, Size, Span, State, Text, Time, is_default};
+use super::{
+    Activities, Activity, Cause, Health, Item, Restart, RunId, Signal, Size, Span, State, Text, Time, is_default,
+};
 
 /// One process tree in one cgroup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -27,6 +29,18 @@ pub struct Run {
     #[serde(default)]
     #[schema(required)]
     pub suspended: Option<bool>,
+    /// What its agent is doing. Null if it has never reported a session, a turn or an approval, or has ended.
+    #[serde(default)]
+    #[schema(required)]
+    pub activity: Option<Activity>,
+    /// When that activity began.
+    #[serde(default)]
+    #[schema(required)]
+    pub activity_since: Option<Time>,
+    /// Whether it was stopped to free its memory, and can be resumed in its conversation.
+    #[serde(default)]
+    #[schema(required)]
+    pub hibernated: bool,
     /// Why it ended.
     #[schema(required)]
     pub cause: Option<Cause>,
@@ -206,6 +220,10 @@ pub struct Wait {
     #[serde(default, skip_serializing_if = "is_default")]
     #[param(inline, required = false)]
     pub until: Until,
+    /// Answer as soon as the run has one of these activities, too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[param(value_type = Option<String>, pattern = "^(waiting|working|idle)(,(waiting|working|idle))*$", example = "waiting,idle")]
+    pub activity: Option<Activities>,
 }
 
 /// The query of `DELETE /v1/runs/{ref}`.
