@@ -281,14 +281,14 @@ pub async fn enforce_retention(daemon: Arc<Daemon>) {
         sleep(AFTER_CHANGE).await;
         let seen = *events.borrow();
         let pruned = async {
-            let horizon = daemon.peek(|runtime| {
+            let horizon = daemon.query(|runtime| {
                 let by_count =
                     limits.max_runs.map(|keep| runtime.commits.store.closing_time(keep)).transpose()?.flatten();
                 let kept = runtime.commits.feed.head();
                 let events = limits.max_events.map_or(0, |keep| kept.saturating_sub(keep.into()));
-                Ok::<_, crate::api::Error>(Horizon { time: by_count.max(limits.max_age.map(before)), events, kept })
-            })?;
-            delete_behind(&daemon, horizon).await?;
+                Ok(Horizon { time: by_count.max(limits.max_age.map(before)), events, kept })
+            });
+            delete_behind(&daemon, horizon.await?).await?;
             daemon.peek(oldest_history)
         };
         let oldest = match pruned.await {
