@@ -6,8 +6,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::exchange::decode;
 use super::{Client, Request, Response, Retry, next_chunk, run_path};
 use crate::api::{
-    ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Claim, InputQuery, LogRecord, LogsQuery, Result, RunId,
-    SendText, Stream, Taken, Written,
+    ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Claim, InputQuery, LogRecord, LogsQuery, Receipt, Result,
+    RunId, SendText, Stream, Taken, Written,
 };
 use crate::backoff::Backoff;
 
@@ -37,6 +37,12 @@ impl Client {
     /// Lets a lossless run's log drop the bytes before an offset.
     pub async fn taken(&self, reference: &str, taken: &Taken) -> Result<()> {
         self.fetch(&Request::post(run_path(reference, "/output/taken")).json(taken)?.retry(Retry::Wait)).await.map(drop)
+    }
+
+    /// As [`Self::taken`], for the holder of a claim. After a later claim it fails as `superseded`.
+    pub async fn taken_by(&self, reference: &str, receipt: &Receipt) -> Result<()> {
+        let request = Request::post(run_path(reference, "/output/taken")).json(receipt)?;
+        self.fetch(&request.retry(Retry::Wait)).await.map(drop)
     }
 
     /// Writes to a run's stdin or terminal. Only a write with an `offset` is sent again when the connection breaks.

@@ -90,6 +90,11 @@ impl Caller {
         found.map_err(unreadable("the caller"))?.filter(|(_, ended)| !ended).map(|(found, _)| found).ok_or_else(gone)
     }
 
+    /// None if it has ended, or cannot be seen from here.
+    pub fn identity(&self) -> Option<Identity> {
+        self.open().ok().map(|(identity, _)| identity)
+    }
+
     /// Its identity, if it is the `vigil exec` that started the run.
     pub fn check_client_of(&self, record: &Record) -> Result<Identity> {
         let same_pid = |client: &Identity| matches!(self.peer, Peer::Process(pid, _) if pid == client.pid);
@@ -169,7 +174,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
         ("POST", [Some("/attach"), _], _) => Need::Attach,
         ("POST", [_, Some("/begin" | "/end")], _) => Need::Item,
         ("POST", [_, Some("/allow" | "/deny")], _) => Need::Answer,
-        ("POST", _, "/v1/runs") => Need::Launch,
+        ("POST", _, "/v1/runs" | "/v1/commands") => Need::Launch,
         ("GET", _, "/v1/daemon/inheritance") => Need::Read,
         ("POST", _, "/v1/daemon/retire") => Need::Manage,
         ("POST", _, "/v1/tracked" | "/v1/apply" | "/v1/prune" | "/v1/daemon/stop" | "/v1/daemon/upgrade") => {

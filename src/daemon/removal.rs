@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::Interest;
 use tokio::sync::{Notify, watch};
@@ -30,6 +30,8 @@ pub struct Removals {
     /// Those that no task attends yet.
     new: Vec<RunId>,
     added: Arc<Notify>,
+    /// When the runs of the last daemon's clients stop being kept for them.
+    kept_until: Option<Instant>,
 }
 
 /// Keeps a run from being deleted at its end, until it is dropped.
@@ -41,6 +43,11 @@ impl Removals {
         self.holds.insert(id, watch::Sender::new(()));
         self.new.push(id);
         self.added.notify_one();
+    }
+
+    /// Whether this daemon still has every such run that its predecessor left.
+    pub fn keeps_all(&self) -> bool {
+        self.kept_until.is_some_and(|until| Instant::now() < until)
     }
 
     pub fn hold(&self, id: RunId) -> Hold {
@@ -59,6 +66,7 @@ pub fn attend(daemon: &Arc<Daemon>) {
     let removals = |runtime: &Runtime| {
         (recovered.iter().map(|id| runtime.runs.removals.hold(*id)).collect(), runtime.runs.removals.added.clone())
     };
+    daemon.change(|runtime| runtime.runs.removals.kept_until = Some(Instant::now() + RECONNECTING));
     let (holds, added): (Vec<_>, _) = daemon.peek(removals);
     if !holds.is_empty() {
         tokio::spawn(async move {

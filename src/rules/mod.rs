@@ -3,16 +3,18 @@
 pub mod access;
 pub mod activity;
 pub mod admission;
+pub mod cursor;
 pub mod environment;
 pub mod inheritance;
 pub mod items;
 pub mod manifest;
 pub mod owners;
 mod record;
+pub mod replay;
 pub mod restart;
 #[cfg(test)]
 mod tests;
 pub mod tree;
 pub mod validate;
 
-pub use record::{Declared, Origin, Record};
+pub use record::{Declared, Origin, Record, has_labels};

@@ -76,8 +76,19 @@ pub struct Record {
     /// It is to be deleted once it has ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub remove: bool,
+    /// Of the launch, if that had an idempotency key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// Whether `labels` has each of `wanted`, which are `KEY=VALUE` or `KEY`.
+pub fn has_labels(labels: &BTreeMap<String, String>, wanted: &[String]) -> bool {
+    wanted.iter().all(|wanted| match wanted.split_once('=') {
+        Some((key, value)) => labels.get(key).is_some_and(|found| found == value),
+        None => labels.contains_key(wanted),
+    })
 }
 
 impl Record {
@@ -110,6 +121,7 @@ impl Record {
             streams: Streams::default(),
             draining: false,
             remove: false,
+            digest: None,
             warnings: Vec::new(),
         }
     }
@@ -127,12 +139,8 @@ impl Record {
         self.reported.filter(|_| self.can_act())
     }
 
-    /// Whether it has each of `wanted`, which are `KEY=VALUE` or `KEY`.
     pub fn has_labels(&self, wanted: &[String]) -> bool {
-        wanted.iter().all(|wanted| match wanted.split_once('=') {
-            Some((key, value)) => self.labels.get(key).is_some_and(|found| found == value),
-            None => self.labels.contains_key(wanted),
-        })
+        has_labels(&self.labels, wanted)
     }
 
     /// The refusal of something that its state does not allow.

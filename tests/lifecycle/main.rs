@@ -5,9 +5,11 @@ pub mod common;
 
 mod access;
 mod bad_input;
+mod commands;
 mod deadlines;
 mod exit;
 mod home;
+mod hosts;
 mod http;
 mod launch;
 mod metrics;

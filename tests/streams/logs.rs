@@ -78,7 +78,7 @@ fn the_cap_holds_with_the_daemon_dead_and_what_it_drops_is_counted() {
 }
 
 #[test]
-fn a_body_ends_where_the_cap_overtook_its_reader() {
+fn a_followed_body_is_cut_off_where_the_cap_overtook_its_reader() {
     let vigil = Vigil::started();
     let go = vigil.gate();
     let run = vigil.detach(&["--log-max", "256K"], &format!("echo 0; {}; seq 2000000", go.hold()));
@@ -87,9 +87,14 @@ fn a_body_ends_where_the_cap_overtook_its_reader() {
     body.read_exact(&mut read).unwrap();
     go.open();
     vigil.wait(run.id());
-    body.read_to_end(&mut read).unwrap();
+    body.read_to_end(&mut read).expect_err("a gap is not the end");
     let all = numbers(0..=2_000_000);
     assert!(answer.header("vigil-offset") == Some("0") && read.len() < all.len() && all.as_bytes().starts_with(&read));
+
+    let rest = vigil.get(&format!("/v1/runs/{}/output?follow=true&offset={}", run.id(), read.len()));
+    let offset: usize = rest.header("vigil-offset").unwrap().parse().unwrap();
+    assert!(offset > read.len() && rest.text() == all[offset..]);
+    assert_eq!(rest.header("vigil-length"), Some(&*all.len().to_string()));
 }
 
 #[test]

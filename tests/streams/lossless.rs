@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::common::{Fields, Vigil, json, until};
+use crate::common::{Fields, Vigil, json, quoted, until};
 use crate::input::claim;
 use crate::logs::kept;
 use crate::{UPHEAVALS, numbers};
@@ -60,4 +60,47 @@ fn what_is_still_in_the_pipe_at_the_end_is_kept_past_the_cap() {
     let run = vigil.detach(&["--lossless", "--log-max", "1K"], "seq 800");
     assert_eq!(vigil.wait(run.id())["state"], "exited");
     assert_eq!(vigil.logs(run.id()), numbers(1..=800));
+}
+
+#[test]
+fn only_the_holder_of_a_claim_moves_its_cursor() {
+    let vigil = Vigil::started();
+    let go = vigil.gate();
+    let run = vigil.detach(&["--lossless"], &format!("printf 01234; {}; printf 56789", go.hold()));
+    let path = |rest: &str| format!("/v1/runs/{}/{rest}", run.id());
+    let curl = |rest: &str, more: &str| {
+        let script = format!("curl -sSf --unix-socket {} 'http://v{}' {more}", quoted(vigil.socket()), path(rest));
+        let output = vigil.shell(&script).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let cursor = || claim(&vigil, &run).number("stdout_taken");
+    let taken = |body| vigil.post(&path("output/taken"), body);
+
+    // A follower that was taking output becomes an onlooker at the claim.
+    let (_, mut early) = vigil.request("GET", &path("output?follow=true")).stream();
+    early.read_exact(&mut [0; 5]).unwrap();
+    assert_eq!(cursor(), 5);
+    go.open();
+    assert_eq!(std::io::read_to_string(early).unwrap(), "56789");
+    assert_eq!(vigil.get(&path("output")).text(), "0123456789");
+    assert_eq!(curl("output?offset=5", ""), "56789");
+    assert_eq!(cursor(), 5);
+
+    taken(json!({"offset": 9, "writer": 1})).refused("superseded");
+    taken(json!({"offset": 9, "writer": 3})).refused("invalid");
+    vigil.get(&path("output?offset=5&writer=1")).refused("superseded");
+    assert_eq!(taken(json!({"offset": 6, "writer": 2})).status, 204);
+    assert_eq!(cursor(), 6);
+
+    // With no number, a receipt counts from the claimant and from later processes, and not from an earlier one.
+    assert_eq!(taken(json!({"offset": 7})).status, 204);
+    assert_eq!(cursor(), 7);
+    curl("claim", "-X POST");
+    curl("output/taken", r#"-d '{"offset": 8}'"#);
+    assert_eq!(taken(json!({"offset": 9})).status, 204);
+    assert_eq!(cursor(), 8);
+
+    assert_eq!(curl("output?offset=8&writer=6", ""), "89");
+    assert_eq!(cursor(), 10);
 }

@@ -41,6 +41,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/commands": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Launch a command, wait for it, and give its status and the end of its output.
+         * @description The answer comes once no process of it is left, and the run is deleted with it. A caller that hangs up or dies stops
+         *     the command. If the daemon dies, repeat the request with its `Idempotency-Key` and `Vigil-Repeat` to go on waiting.
+         */
+        post: operations["run_command"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/daemon": {
         parameters: {
             query?: never;
@@ -142,7 +163,8 @@ export interface paths {
         /**
          * Follow events.
          * @description Each is sent as `id: EPOCH:SEQ` and one `data:` line that holds an `Event`. The stream ends when the
-         *     daemon does, or when a slow follower's place is pruned; asking again from the last id tells which.
+         *     daemon does, or when a slow follower's place is pruned; asking again from the last id tells which. With a filter, an `id:` with no
+         *     data marks the place after each 1,000 events that were passed over.
          */
         get: operations["events"];
         put?: never;
@@ -547,8 +569,8 @@ export interface paths {
         };
         /**
          * Read a run's output as raw bytes.
-         * @description The body ends at any gap that the log cap made; ask again from there to learn its size. A body that
-         *     is cut off, as when the daemon stops, lacks its last chunk.
+         * @description The body stops at any gap that the log cap made; ask again from there to learn its size. With `follow` it is then cut
+         *     off, as when the daemon stops, and lacks its last chunk. Without, it ends short of `Vigil-Length`.
          */
         get: operations["read_output"];
         put?: never;
@@ -830,7 +852,62 @@ export interface components {
          * @description The stable part of a failure.
          * @enum {string}
          */
-        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "not_ready" | "internal";
+        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "not_ready" | "timed_out" | "internal";
+        /** @description The body of `POST /v1/commands`. All but `input` and `output_max` are as in a launch. */
+        Command: {
+            /** @description Start from an empty environment. */
+            clear_env?: boolean;
+            /** @description The program and its arguments. The program is looked up in the run's own `PATH`. */
+            command: components["schemas"]["Text"][];
+            /**
+             * Format: double
+             * @description Their CPU limit, in cores.
+             */
+            cpus?: number | null;
+            cwd?: components["schemas"]["Text"] | null;
+            /** @description Variables laid over `PATH`, `HOME` and `USER`. */
+            env?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+            /** @description More variables as `NAME=VALUE`, for names that are not UTF-8. */
+            env_entries?: components["schemas"]["Text"][];
+            grace?: components["schemas"]["Span"] | null;
+            idle_timeout?: components["schemas"]["Span"] | null;
+            input?: components["schemas"]["Text"] | null;
+            /** @description Deny it any signal to a process outside itself. */
+            isolate_signals?: boolean;
+            /** @description The caller's own tags. */
+            labels?: {
+                [key: string]: string;
+            };
+            memory?: components["schemas"]["Size"] | null;
+            /** @description Its name while it runs. One is generated when it is not given. */
+            name?: string | null;
+            /** @description Launch a top-level run from inside another. */
+            no_parent?: boolean;
+            open_files?: components["schemas"]["Rlimit"] | null;
+            output_max?: components["schemas"]["Size"] | null;
+            /**
+             * Format: u-int32
+             * @description Stop it when this process dies. The default is the caller.
+             */
+            owner?: number | null;
+            /** @description The run to launch below. The default is the run that the caller is in. */
+            parent?: string | null;
+            /**
+             * Format: u-int32
+             * @description Their limit on processes and threads.
+             */
+            pids?: number | null;
+            timeout?: components["schemas"]["Span"] | null;
+            /**
+             * Format: u-int32
+             * @description The file mode mask. The default is 0o022, which is 18.
+             */
+            umask?: number | null;
+            /** @description Variables to remove. */
+            unset_env?: components["schemas"]["Text"][];
+        };
         /** @description Any JSON of the caller's. vigil keeps it unread, so no number loses a digit. */
         Data: unknown;
         /**
@@ -898,6 +975,23 @@ export interface components {
         } | {
             /** @description This signal killed it. */
             signal: components["schemas"]["Signal"];
+        };
+        /** @description The answer to `POST /v1/commands`: the ended run, with its output. */
+        Finished: components["schemas"]["Run"] & {
+            /** @description The end of its stderr. */
+            stderr: components["schemas"]["Text"];
+            /**
+             * Format: u-int64
+             * @description How many bytes of stderr came before that.
+             */
+            stderr_dropped: number;
+            /** @description The end of its stdout. */
+            stdout: components["schemas"]["Text"];
+            /**
+             * Format: u-int64
+             * @description How many bytes of stdout came before that.
+             */
+            stdout_dropped: number;
         };
         /**
          * @description What a run's heartbeats say, apart from its state.
@@ -1471,7 +1565,7 @@ export interface components {
          * @enum {string}
          */
         Stream: "stdout" | "stderr";
-        /** @description How far a reader has come: the body of `POST /v1/runs/{ref}/output/taken`. */
+        /** @description How far a driver has come: the body of `POST /v1/runs/{ref}/output/taken`. */
         Taken: {
             /**
              * Format: u-int64
@@ -1480,6 +1574,11 @@ export interface components {
             offset: number;
             /** @description Which output. */
             stream?: components["schemas"]["Stream"];
+            /**
+             * Format: u-int64
+             * @description The number that `/claim` gave, or 0 before any claim. After a later claim the answer is `superseded`.
+             */
+            writer?: number | null;
         };
         /** @description A string, or the base64 of bytes that are not UTF-8. */
         Text: string | {
@@ -1621,6 +1720,49 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Applied"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    run_command: {
+        parameters: {
+            query?: never;
+            header?: {
+                /**
+                 * @description A request with a key that was used before returns the run that the first one made. The answer then has the
+                 *     header `Vigil-Replay`: `same`, or `different` if the two requests differ.
+                 */
+                "Idempotency-Key"?: string;
+                /** @description The request was sent before. If its command may have ended and been deleted, answer `not_found`. */
+                "Vigil-Repeat"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Command"];
+            };
+        };
+        responses: {
+            /** @description The ended run, with its output */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Finished"];
                 };
             };
             /** @description A failure, with a stable code */
@@ -1807,6 +1949,15 @@ export interface operations {
                 since?: string;
                 /** @description With `false`, end the answer at the newest event. */
                 follow?: boolean;
+                /**
+                 * @description Only those of one of these runs and their items: an id, `@self`, or a name, which means all of that agent's
+                 *     runs, future ones too.
+                 */
+                run?: string[];
+                /** @description Only those of runs that had each of these, as `KEY=VALUE` or `KEY`. */
+                label?: string[];
+                /** @description Only those of one of these kinds, such as `run.crashed`, or `run` for all that begin so. */
+                kind?: string[];
             };
             header?: {
                 /** @description A cursor that takes the place of `since`. */
@@ -2069,7 +2220,13 @@ export interface operations {
     };
     wait_item: {
         parameters: {
-            query?: never;
+            query?: {
+                /**
+                 * @description Answer `timed_out` after this long. That ends only the wait.
+                 * @example 30s
+                 */
+                timeout?: string;
+            };
             header?: never;
             path: {
                 /** @description The item's id. */
@@ -2213,7 +2370,10 @@ export interface operations {
         parameters: {
             query?: never;
             header?: {
-                /** @description A request with a key that was used before returns the run that the first one made. */
+                /**
+                 * @description A request with a key that was used before returns the run that the first one made. The answer then has the
+                 *     header `Vigil-Replay`: `same`, or `different` if the two requests differ.
+                 */
                 "Idempotency-Key"?: string;
             };
             path?: never;
@@ -2736,6 +2896,8 @@ export interface operations {
                 follow?: boolean;
                 /** @description On a lossless run, do not count the bytes as taken; `/output/taken` does that. */
                 peek?: boolean;
+                /** @description The number that `/claim` gave, or 0 before any claim. After a later claim the answer is `superseded`. */
+                writer?: number;
             };
             header?: never;
             path: {
@@ -2749,6 +2911,8 @@ export interface operations {
             /** @description The bytes */
             200: {
                 headers: {
+                    /** @description The stream's length when the answer began. */
+                    "Vigil-Length"?: number;
                     /** @description The offset of the first byte. */
                     "Vigil-Offset"?: number;
                     /** @description The last event that the answer reflects. */
@@ -3027,7 +3191,10 @@ export interface operations {
         parameters: {
             query?: never;
             header?: {
-                /** @description A request with a key that was used before returns the run that the first one made. */
+                /**
+                 * @description A request with a key that was used before returns the run that the first one made. The answer then has the
+                 *     header `Vigil-Replay`: `same`, or `different` if the two requests differ.
+                 */
                 "Idempotency-Key"?: string;
             };
             path: {
@@ -3112,6 +3279,11 @@ export interface operations {
                  * @example waiting,idle
                  */
                 activity?: string;
+                /**
+                 * @description Answer `timed_out` after this long. That ends only the wait.
+                 * @example 30s
+                 */
+                timeout?: string;
             };
             header?: never;
             path: {

@@ -3,13 +3,14 @@
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
+use futures_util::TryStreamExt;
 use http::HeaderMap;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use utoipa_axum::routes;
 
-use super::extract::Query;
+use super::selection::{Asked, Selection};
 use super::{Routes, Shared};
-use crate::api::{Code, Cursor, EventQuery, Result};
+use crate::api::{Code, Cursor, EventFilter, EventQuery, Result, SELF_REF};
 use crate::daemon::auth::Caller;
 use crate::daemon::commit::Commits;
 use crate::daemon::runtime::Runtime;
@@ -21,15 +22,16 @@ pub fn routes() -> Routes {
 /// Follow events.
 ///
 /// Each is sent as `id: EPOCH:SEQ` and one `data:` line that holds an `Event`. The stream ends when the
-/// daemon does, or when a slow follower's place is pruned; asking again from the last id tells which.
+/// daemon does, or when a slow follower's place is pruned; asking again from the last id tells which. With a filter, an `id:` with no
+/// data marks the place after each 1,000 events that were passed over.
 #[utoipa::path(get, path = "/v1/events", tag = "events",
-    params(EventQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "A cursor that takes the place of `since`.")),
+    params(EventQuery, EventFilter, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "A cursor that takes the place of `since`.")),
     responses((status = 200, description = "Server-sent events", content_type = "text/event-stream")))]
 async fn events(
     State(daemon): Shared,
     caller: Caller,
     headers: HeaderMap,
-    Query(query): Query<EventQuery>,
+    Asked(query, mut filter): Asked,
 ) -> Result<impl IntoResponse> {
     let resumed = headers
         .get("last-event-id")
@@ -39,6 +41,9 @@ async fn events(
         resumed.transpose().map_err(|why| Code::Invalid.error(format!("Last-Event-ID: {why}")))?.or(query.since);
     let follows = query.follow != Some(false);
     follows.then(|| caller.check_may_wait()).transpose()?;
+    for run in filter.run.iter_mut().filter(|run| *run == SELF_REF) {
+        *run = daemon.peek(|runtime| runtime.resolve(SELF_REF, &caller))?.to_string();
+    }
     let (seq, end, head) = daemon
         .query(|Runtime { commits: Commits { feed, store, .. }, .. }| {
             Ok((feed.start(store, cursor.as_ref())?, if follows { u64::MAX } else { feed.head() }, feed.subscribe()))
@@ -61,5 +66,7 @@ async fn events(
         };
         Some((page, (daemon, head, seq)))
     });
+    let mut selection = Selection::new(filter);
+    let pages = pages.map_ok(move |page| selection.of(page));
     Ok(([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], Body::from_stream(pages)))
 }

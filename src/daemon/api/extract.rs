@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
-use crate::api::{Code, Error, ItemFilter, Page, Result, RunFilter, header};
+use crate::api::{Code, Error, ItemFilter, Page, Result, RunFilter, WaitLimit, header};
 use crate::daemon::auth::{Allowed, Caller};
 use crate::daemon::removal::Hold;
 use crate::daemon::runtime::Runtime;
@@ -63,9 +63,9 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 /// The query of a list: its own filter, and the page.
 pub struct Paged<T>(pub T, pub Page);
 
-type Fields = Vec<(String, String)>;
+pub type Fields = Vec<(String, String)>;
 
-fn from_fields<T: DeserializeOwned>(fields: &Fields) -> Result<T> {
+pub fn from_fields<T: DeserializeOwned>(fields: &Fields) -> Result<T> {
     let uri = format!("/?{}", serde_urlencoded::to_string(fields).unwrap_or_default());
     from_query(&uri.parse().map_err(|error| Code::Invalid.error(format!("the query is not valid: {error}")))?)
 }
@@ -110,6 +110,19 @@ impl<S: Sync> FromRequestParts<S> for Paged<RunFilter> {
             }
         }
         Ok(Self(filter, page))
+    }
+}
+
+/// The query of a wait: what it is for, and how long it may last.
+pub struct Limited<T>(pub T, pub WaitLimit);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Limited<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let Query(fields) = Query::<Fields>::from_request_parts(parts, &()).await?;
+        let (limit, rest): (Fields, _) = fields.into_iter().partition(|(name, _)| name == "timeout");
+        Ok(Self(from_fields(&rest)?, from_fields(&limit)?))
     }
 }
 
@@ -174,7 +187,8 @@ impl<S: Sync> FromRequestParts<S> for ItemId {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Header)]
 pub struct Idempotency {
-    /// A request with a key that was used before returns the run that the first one made.
+    /// A request with a key that was used before returns the run that the first one made. The answer then has the
+    /// header `Vigil-Replay`: `same`, or `different` if the two requests differ.
     #[serde(rename = "Idempotency-Key")]
     #[param(nullable = false)]
     pub key: Option<String>,

@@ -5,9 +5,9 @@ use axum::extract::State;
 use http::StatusCode;
 use utoipa_axum::routes;
 
-use super::extract::{Body, ItemId, Ref};
+use super::extract::{Body, ItemId, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Answer, EndItem, Item, ItemState, OpenItem, Result};
+use crate::api::{Answer, EndItem, Item, ItemState, OpenItem, Result, WaitLimit};
 use crate::daemon::auth::Caller;
 use crate::daemon::shared::Daemon;
 use crate::rules::access::Request;
@@ -39,14 +39,17 @@ async fn read_item(State(daemon): Shared, ItemId { id }: ItemId) -> Result<Json<
 }
 
 /// Wait for an item to close, as an approval does when it is answered.
-#[utoipa::path(get, path = "/v1/items/{id}/wait", tag = "items", params(ItemId), responses((status = 200, description = "The closed item", body = Item)))]
-async fn wait_item(State(daemon): Shared, caller: Caller, ItemId { id }: ItemId) -> Result<Json<Item>> {
+#[utoipa::path(get, path = "/v1/items/{id}/wait", tag = "items", params(ItemId, WaitLimit), responses((status = 200, description = "The closed item", body = Item)))]
+async fn wait_item(
+    State(daemon): Shared,
+    caller: Caller,
+    ItemId { id }: ItemId,
+    Query(limit): Query<WaitLimit>,
+) -> Result<Json<Item>> {
     caller.check_may_wait()?;
     let run = daemon.query(|runtime| runtime.commits.run_of_item(&id)).await?;
-    daemon
-        .until(run, |runtime| Ok(Some(runtime.commits.item(&id)?).filter(|item| !item.state.is_open())))
-        .await
-        .map(Json)
+    let closed = daemon.until(run, |runtime| Ok(Some(runtime.commits.item(&id)?).filter(|item| !item.state.is_open())));
+    super::within(limit, &id, closed).await.map(Json)
 }
 
 /// Move a pending item to running.

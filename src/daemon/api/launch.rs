@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use http::StatusCode;
 use utoipa_axum::routes;
@@ -10,7 +11,7 @@ use utoipa_axum::routes;
 use super::extract::{Body, Idempotency, Ref};
 use super::inheritance::WouldRenew;
 use super::{Routes, Shared};
-use crate::api::{Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Track};
+use crate::api::{Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Track, header};
 use crate::daemon::auth::Caller;
 use crate::daemon::runtime::{Admitted, LaunchRequest};
 use crate::daemon::server::Passed;
@@ -19,6 +20,7 @@ use crate::lifecycle::{RunId, Then};
 use crate::linux::clock;
 use crate::protocol::keeper::Descriptors;
 use crate::rules::inheritance::{Examined, open_files};
+use crate::rules::replay::Replay;
 use crate::rules::{self, Declared, Origin, environment};
 
 /// How long after their KILL the leftovers of a dead run may hold its name.
@@ -34,7 +36,12 @@ pub fn routes() -> Routes {
 }
 
 /// Records a run, once what is left of a dead one with its name has been ended.
-pub async fn admit(daemon: &Daemon, mut request: LaunchRequest) -> Result<RunId> {
+pub async fn admit(daemon: &Daemon, request: LaunchRequest) -> Result<RunId> {
+    admit_or_replay(daemon, request).await.map(|(id, _)| id)
+}
+
+/// As [`admit`], and says so if an earlier request with the same key made the run.
+pub async fn admit_or_replay(daemon: &Daemon, mut request: LaunchRequest) -> Result<(RunId, Option<Replay>)> {
     let _passed = daemon.peek(|runtime| runtime.descriptors.count(request.descriptors.len()));
     loop {
         let admitted = daemon.command(|runtime| runtime.launch(&mut request)).await;
@@ -42,7 +49,8 @@ pub async fn admit(daemon: &Daemon, mut request: LaunchRequest) -> Result<RunId>
             daemon.until_no_doubt().await?;
         }
         let holder = match admitted? {
-            Admitted::Recorded(id) => return Ok(id),
+            Admitted::Recorded(id) => return Ok((id, None)),
+            Admitted::Replayed(id, replay) => return Ok((id, Some(replay))),
             Admitted::AfterRun(holder) => holder,
             Admitted::AfterKeeper => {
                 daemon.until_keeper().await?;
@@ -74,9 +82,31 @@ pub async fn launched(daemon: &Daemon, id: RunId) -> Result<Run> {
     }
 }
 
-async fn created(daemon: &Daemon, request: LaunchRequest) -> Result<(StatusCode, Json<Run>)> {
-    let id = admit(daemon, request).await?;
-    Ok((StatusCode::CREATED, Json(launched(daemon, id).await?)))
+pub fn replay_header(replay: Option<Replay>) -> Option<[(&'static str, &'static str); 1]> {
+    replay.map(|replay| [(header::REPLAY, replay.into())])
+}
+
+/// What became of a launch that was recorded.
+struct Created {
+    run: Result<Run>,
+    replay: Option<Replay>,
+}
+
+impl IntoResponse for Created {
+    fn into_response(self) -> Response {
+        (replay_header(self.replay), self.run.map(|run| (StatusCode::CREATED, Json(run)))).into_response()
+    }
+}
+
+async fn created(daemon: &Daemon, request: LaunchRequest) -> Result<Created> {
+    let (id, replay) = admit_or_replay(daemon, request).await?;
+    let mut run = launched(daemon, id).await;
+    if let (Ok(run), Some(Replay::Different)) = (&mut run, replay) {
+        let why =
+            "Nothing was launched: this is the run of an earlier, different request with the same Idempotency-Key.";
+        run.warnings.push(why.into());
+    }
+    Ok(Created { run, replay })
 }
 
 fn unpack(launch: &Launch, passed: &Passed) -> Result<Descriptors> {
@@ -103,7 +133,7 @@ async fn launch(
     Extension(passed): Extension<Passed>,
     would_renew: WouldRenew,
     Body(launch): Body<Launch>,
-) -> Result<(StatusCode, Json<Run>)> {
+) -> Result<Created> {
     let descriptors = unpack(&launch, &passed)?;
     // `vigil exec` forks the command itself, and so passes everything on.
     let Examined { attributes, sandbox } =
@@ -120,7 +150,7 @@ async fn start_again(
     key: Option<String>,
     changes: &EnvChanges,
     would_renew: WouldRenew,
-) -> Result<(StatusCode, Json<Run>)> {
+) -> Result<Created> {
     let sandbox = would_renew.examine(daemon, &caller).await?.sandbox;
     let mut declared = daemon.peek(|runtime| runtime.next_launch(id))?;
     environment::change(&mut declared.launch, changes);
@@ -137,7 +167,7 @@ async fn start(
     Idempotency { key }: Idempotency,
     would_renew: WouldRenew,
     Body(changes): Body<EnvChanges>,
-) -> Result<(StatusCode, Json<Run>)> {
+) -> Result<Created> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
     start_again(&daemon, id, target.caller, key, &changes, would_renew).await
 }
@@ -173,7 +203,7 @@ async fn restart(
         })
         .await?;
     if !was_live {
-        return Ok(start_again(&daemon, id, target.caller.clone(), None, &changes, would_renew).await?.1);
+        return start_again(&daemon, id, target.caller.clone(), None, &changes, would_renew).await?.run.map(Json);
     }
     super::control::stopped(&daemon, id, &stop).await?;
     let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {

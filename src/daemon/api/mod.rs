@@ -11,8 +11,10 @@ mod launch;
 mod lists;
 mod openapi;
 mod runs;
+mod selection;
 mod streams;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
@@ -23,7 +25,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::auth;
 use super::shared::Daemon;
-use crate::api::{Code, Error, ErrorBody, Result};
+use crate::api::{Code, Error, ErrorBody, Result, WaitLimit};
 
 type Routes = OpenApiRouter<Arc<Daemon>>;
 type Shared = axum::extract::State<Arc<Daemon>>;
@@ -53,6 +55,14 @@ pub fn router(daemon: &Arc<Daemon>) -> Router {
 /// Does `work` whether or not the client stays for the answer.
 async fn to_its_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(work).await.map_err(|error| Code::Internal.error(format!("the request was cut short: {error}")))?
+}
+
+/// Gives up on `wait` at the caller's time-out. `subject` is what it waits on.
+async fn within<T>(limit: WaitLimit, subject: impl Display, wait: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(timeout) = limit.timeout else { return wait.await };
+    let late =
+        |_| Code::TimedOut.error(format!("the wait for {subject} timed out after {timeout}, and changed nothing"));
+    tokio::time::timeout(timeout.0, wait).await.map_err(late)?
 }
 
 async fn no_route(uri: Uri) -> Error {

@@ -4,9 +4,9 @@ use axum::Json;
 use axum::extract::State;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Query, Ref};
+use super::extract::{Body, Limited, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Activities, Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait};
+use crate::api::{Activities, Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait, WaitLimit};
 use crate::daemon::{prune, removal};
 use crate::rules::Record;
 
@@ -15,8 +15,8 @@ pub fn routes() -> Routes {
 }
 
 /// Wait for a run to end, or to have an activity.
-#[utoipa::path(get, path = "/v1/runs/{ref}/wait", tag = "runs", params(Ref, Wait), responses((status = 200, description = "The run", body = Run)))]
-async fn wait(State(daemon): Shared, target: Ref, Query(wait): Query<Wait>) -> Result<Json<Run>> {
+#[utoipa::path(get, path = "/v1/runs/{ref}/wait", tag = "runs", params(Ref, Wait, WaitLimit), responses((status = 200, description = "The run", body = Run)))]
+async fn wait(State(daemon): Shared, target: Ref, Limited(wait, limit): Limited<Wait>) -> Result<Json<Run>> {
     let Wait { until, activity } = wait;
     let (id, is_open) =
         daemon.query(|runtime| target.find(runtime).and_then(|id| Ok((id, runtime.record(id)?.is_open())))).await?;
@@ -30,7 +30,7 @@ async fn wait(State(daemon): Shared, target: Ref, Query(wait): Query<Wait>) -> R
         let run = (may_be_due && runtime.is_recorded(id)).then(|| runtime.view(id)).transpose()?;
         Ok(run.filter(|run| has_come || run.suspended == Some(true)))
     });
-    let run = run.await?;
+    let run = super::within(limit, id, run).await?;
     if until == Until::Suspended && run.suspended == Some(true) {
         daemon.change(|runtime| runtime.note_suspended_client(id, &target.caller));
     }

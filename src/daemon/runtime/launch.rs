@@ -20,6 +20,7 @@ use crate::random;
 use crate::rules::access::{Request, Scope};
 use crate::rules::inheritance::Differences;
 use crate::rules::owners::Role;
+use crate::rules::replay::{self, Replay};
 use crate::rules::{Declared, Origin, Record, admission, restart, validate};
 
 pub struct LaunchRequest {
@@ -36,8 +37,9 @@ pub struct LaunchRequest {
 
 /// What became of a [`LaunchRequest`].
 pub enum Admitted {
-    /// It is recorded, by this request or an earlier one with its key.
     Recorded(RunId),
+    /// An earlier request with its key made this run.
+    Replayed(RunId, Replay),
     /// This run has the name. Its main process is dead, so ask again when the rest has ended.
     AfterRun(RunId),
     /// Ask again when the keeper has been replaced.
@@ -74,7 +76,7 @@ impl Runtime {
     pub fn launch(&mut self, request: &mut LaunchRequest) -> Result<Admitted> {
         if let Some(id) = request.key.as_deref().map(|key| self.commits.store.run_with_key(key)).transpose()?.flatten()
         {
-            return Ok(Admitted::Recorded(id));
+            return Ok(Admitted::Replayed(id, replay::compare(&*self.record(id)?, &request.declared.launch)));
         }
         let (launch, caller) = (&request.declared.launch, request.caller.as_ref());
         self.check_launch(launch)?;
@@ -188,6 +190,7 @@ impl Runtime {
         parent.iter().try_for_each(|parent| admission::check_parent(&self.runs.tree, parent))?;
         let mut record =
             admission::record(blank, launch, parent.as_deref(), &self.config.defaults, &self.cgroups.agents);
+        record.digest = key.map(|_| replay::digest(launch));
         record.cwd.get_or_insert_with(|| std::env::home_dir().unwrap_or("/".into()).into());
         [record.owner, record.client] = dependants.each_ref().map(|(_, process)| process.as_ref().map(|(who, _)| *who));
         let lease = self.make_room(&record.labels, admission::descriptors(&record, launch.interactive))?;

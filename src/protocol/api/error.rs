@@ -50,6 +50,8 @@ pub enum Code {
     KeeperUnfit,
     /// The program on the terminal did not take input in the time given.
     NotReady,
+    /// What a wait was for did not happen within its `timeout`. Nothing was changed.
+    TimedOut,
     /// A fault in vigil, or a code from a later version.
     #[serde(other)]
     Internal,
@@ -94,6 +96,7 @@ impl Code {
             | Self::AgentLive
             | Self::NotRunning
             | Self::NotReady
+            | Self::TimedOut
             | Self::ItemClosed
             | Self::ApprovalExpired
             | Self::StillStopping

@@ -79,3 +79,19 @@ pub struct EventQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub follow: Option<bool>,
 }
+
+/// Which events to give: more of the query of `GET /v1/events`. Each field may be repeated.
+#[derive(Clone, Debug, Default, PartialEq, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventFilter {
+    /// Only those of one of these runs and their items: an id, `@self`, or a name, which means all of that agent's
+    /// runs, future ones too.
+    #[param(required = false)]
+    pub run: Vec<String>,
+    /// Only those of runs that had each of these, as `KEY=VALUE` or `KEY`.
+    #[param(required = false)]
+    pub label: Vec<String>,
+    /// Only those of one of these kinds, such as `run.crashed`, or `run` for all that begin so.
+    #[param(required = false)]
+    pub kind: Vec<String>,
+}

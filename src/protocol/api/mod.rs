@@ -4,6 +4,7 @@
 //! newer client works with an older daemon until it asks for something that daemon lacks.
 
 mod apply;
+mod command;
 mod daemon;
 mod error;
 mod event;
@@ -15,6 +16,7 @@ mod stream;
 mod text;
 
 pub use apply::*;
+pub use command::*;
 pub use daemon::*;
 pub use error::*;
 pub use event::*;
@@ -38,12 +40,19 @@ pub mod header {
     pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
     /// On a launch, a `start`, a `restart` or an `apply`: refuse with `keeper_unfit` if the keeper is `replaceable`.
     pub const RENEW: &str = "vigil-renew";
+    /// On a command: it was sent before, so refuse it rather than risk running it twice.
+    pub const REPEAT: &str = "vigil-repeat";
     /// The last event that the answer reflects.
     pub const SEQ: &str = "vigil-seq";
     /// The daemon's epoch, which makes `Vigil-Seq` a cursor.
     pub const EPOCH: &str = "vigil-epoch";
     /// The offset of the first byte of an output body.
     pub const OFFSET: &str = "vigil-offset";
+    /// The length that the stream had when an output body began. A body that ends before it has met a gap.
+    pub const LENGTH: &str = "vigil-length";
+    /// The request repeated an idempotency key, and launched nothing. `same`, `different` or `unknown` says how it
+    /// compares with the first.
+    pub const REPLAY: &str = "vigil-replay";
     /// The daemon's version.
     pub const VERSION: &str = "vigil-version";
 }

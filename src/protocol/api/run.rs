@@ -226,6 +226,17 @@ pub struct Wait {
     pub activity: Option<Activities>,
 }
 
+/// How long a wait for a run or an item may last: more of its query.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitLimit {
+    /// Answer `timed_out` after this long. That ends only the wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[param(value_type = Option<String>, example = "30s")]
+    pub timeout: Option<Span>,
+}
+
 /// The query of `DELETE /v1/runs/{ref}`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

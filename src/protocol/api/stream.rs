@@ -38,9 +38,27 @@ pub struct OutputQuery {
     #[serde(default, skip_serializing_if = "is_default")]
     #[param(required = false)]
     pub peek: bool,
+    /// The number that `/claim` gave, or 0 before any claim. After a later claim the answer is `superseded`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<u64>,
 }
 
-/// How far a reader has come: the body of `POST /v1/runs/{ref}/output/taken`.
+/// How far a driver has come: the body of `POST /v1/runs/{ref}/output/taken`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Taken)]
+pub struct Receipt {
+    /// Which output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stream: Stream,
+    /// The first byte that it still needs.
+    pub offset: u64,
+    /// The number that `/claim` gave, or 0 before any claim. After a later claim the answer is `superseded`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<u64>,
+}
+
+/// A [`Receipt`] that names no claim.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taken {

@@ -83,6 +83,7 @@ pub async fn claim(State(daemon): Shared, target: Ref) -> Result<Json<Claim>> {
     let source = Source::open(daemon, &target).await?;
     let (run, mut driver) = (source.id, source.driver()?);
     driver.writer += 1;
+    driver.claimant = target.caller.identity();
     logs::create_dir(&source.dir).and_then(|()| driver.store(&source.dir)).map_err(|error| source.unusable(&error))?;
     let progress = match source.ask(|call| Request::Claim { call, run }).await? {
         Reply::Progress(progress) => progress,
@@ -95,6 +96,15 @@ pub async fn claim(State(daemon): Shared, target: Ref) -> Result<Json<Claim>> {
         stdout_taken: progress.stdout_taken.max(driver.taken[0]),
         stderr_taken: progress.stderr_taken.max(driver.taken[1]),
     }))
+}
+
+/// Gives a run the whole of its input. Doing that again writes only what is missing.
+pub async fn write_all(source: &Source, input: &[u8]) -> Result<()> {
+    let mut writer = Writer { source: source.clone(), number: None, offset: Some(0) };
+    for piece in input.chunks(64 << 10) {
+        writer.write(piece).await?;
+    }
+    writer.close().await
 }
 
 struct Writer {
@@ -148,12 +158,7 @@ impl Writer {
     }
 
     fn check_claim(&self) -> Result<()> {
-        let (name, current) = (&self.source.name, self.source.driver()?.writer);
-        match self.number.unwrap_or(0) {
-            number if number == current => Ok(()),
-            number if number > current => Err(Code::Invalid.error(format!("no claim of {name} gave writer {number}"))),
-            _ => Err(Code::Superseded.error(format!("another writer has claimed the input of {name}"))),
-        }
+        self.source.check_writer(self.number.unwrap_or(0))
     }
 
     /// A keeper that only lost its connection is asked again, if an offset lets it skip what it has written. Its count

@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use http::StatusCode;
 
 use super::source::{Source, Waits};
-use crate::api::{CloseOutput, Code, Descriptor, OutputQuery, Result, Stream, Taken, header};
+use crate::api::{CloseOutput, Code, Descriptor, OutputQuery, Receipt, Result, Stream, header};
 use crate::daemon::api::Shared;
 use crate::daemon::api::extract::{self, Query, Ref};
 use crate::daemon::auth;
@@ -15,15 +15,17 @@ use crate::daemon::budget::Lease;
 use crate::daemon::runtime::Runtime;
 use crate::logs::{Chunk, Reader};
 use crate::protocol::keeper::Request;
+use crate::rules::cursor::Claimed;
 use crate::rules::{Origin, access};
 
 /// Read a run's output as raw bytes.
 ///
-/// The body ends at any gap that the log cap made; ask again from there to learn its size. A body that
-/// is cut off, as when the daemon stops, lacks its last chunk.
+/// The body stops at any gap that the log cap made; ask again from there to learn its size. With `follow` it is then cut
+/// off, as when the daemon stops, and lacks its last chunk. Without, it ends short of `Vigil-Length`.
 #[utoipa::path(get, path = "/v1/runs/{ref}/output", tag = "streams", params(Ref, OutputQuery),
     responses((status = 200, description = "The bytes", content_type = "application/octet-stream", body = String,
-        headers(("Vigil-Offset" = u64, description = "The offset of the first byte.")))))]
+        headers(("Vigil-Offset" = u64, description = "The offset of the first byte."),
+            ("Vigil-Length" = u64, description = "The stream's length when the answer began.")))))]
 pub async fn read_output(
     State(daemon): Shared,
     Extension(waits): Extension<Waits>,
@@ -31,7 +33,13 @@ pub async fn read_output(
     Query(query): Query<OutputQuery>,
 ) -> Result<impl IntoResponse> {
     let source = Source::open(daemon, &target).await?;
-    if source.lossless && !query.peek {
+    query.writer.map(|number| source.check_writer(number)).transpose()?;
+    let claimed = (source.lossless && !query.peek).then(|| source.claimed()).transpose()?;
+    let takes = |claimed: &Claimed| {
+        query.writer.is_some() || claimed.read_takes(target.caller.identity(), query.offset.is_some())
+    };
+    let takes_for = claimed.filter(takes).map(|claimed| claimed.writer);
+    if takes_for.is_some() {
         // Reading then lets the log drop what was read.
         let change = |runtime: &Runtime| {
             auth::allow(runtime, &target.caller.scope(runtime)?, Some(source.id), |run| access::Request::Change(run))
@@ -45,8 +53,12 @@ pub async fn read_output(
     // This also opens the first byte's segment, so a rotation cannot make the header untrue.
     let first = reader.read(wanted).map_err(|error| source.unusable(&error))?;
     let offset = first.map_or(length, |chunk| chunk.offset);
-    let headers = [("content-type", "application/octet-stream".to_owned()), (header::OFFSET, offset.to_string())];
-    let reading = Reading { source, waits, query, reader, offset, length, _lease };
+    let headers = [
+        ("content-type", "application/octet-stream".to_owned()),
+        (header::OFFSET, offset.to_string()),
+        (header::LENGTH, length.to_string()),
+    ];
+    let reading = Reading { source, waits, query, takes_for, reader, offset, length, _lease };
     // A chunk is only read when the last has been sent, so a follower that stalls holds no more than that.
     let chunks = futures_util::stream::try_unfold(reading, |mut reading| async {
         reading.next().await.map(|bytes| bytes.map(|bytes| (bytes, reading)))
@@ -58,6 +70,8 @@ struct Reading {
     source: Source,
     waits: Waits,
     query: OutputQuery,
+    /// The claim under which it takes what it has sent.
+    takes_for: Option<u64>,
     reader: Reader,
     offset: u64,
     /// The stream's length, as last known.
@@ -68,8 +82,12 @@ struct Reading {
 impl Reading {
     async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let stream = self.query.stream;
-        if self.source.lossless && !self.query.peek {
-            self.source.take(stream, self.offset)?;
+        if let Some(number) = self.takes_for {
+            match self.source.check_writer(number) {
+                // A reader that named no claim goes on as an onlooker.
+                Err(error) if error.code == Code::Superseded && self.query.writer.is_none() => self.takes_for = None,
+                checked => checked.and_then(|()| self.source.take(stream, self.offset))?,
+            }
         }
         if self.offset >= self.length && self.query.follow {
             self.length = self.source.growth(&self.waits, stream, self.offset).await?[stream as usize];
@@ -80,7 +98,9 @@ impl Reading {
         tokio::task::yield_now().await;
         let chunk = self.reader.read(self.offset).map_err(|error| self.source.unusable(&error))?;
         let Some(Chunk { bytes, .. }) = chunk.filter(|chunk| chunk.offset == self.offset) else {
-            return Ok(None);
+            // Only the true end of what is followed may look like an end.
+            let gap = || Code::NotFound.error(format!("the log no longer has byte {} of the {stream}", self.offset));
+            return if self.query.follow { Err(gap()) } else { Ok(None) };
         };
         self.offset += bytes.len() as u64;
         Ok(Some(bytes))
@@ -115,14 +135,18 @@ pub async fn close_output(
 }
 
 /// Say how much output has been dealt with, so that a lossless run's log can drop it.
-#[utoipa::path(post, path = "/v1/runs/{ref}/output/taken", tag = "streams", params(Ref), request_body = Taken,
+#[utoipa::path(post, path = "/v1/runs/{ref}/output/taken", tag = "streams", params(Ref), request_body = Receipt,
     responses((status = 204, description = "It is noted")))]
 pub async fn mark_taken(
     State(daemon): Shared,
     target: Ref,
-    extract::Body(Taken { stream, offset }): extract::Body<Taken>,
+    extract::Body(Receipt { stream, offset, writer }): extract::Body<Receipt>,
 ) -> Result<StatusCode> {
     let source = Source::open(daemon, &target).await?;
     source.check_offset(stream, offset, source.logged()?)?;
-    source.take(stream, offset).map(|()| StatusCode::NO_CONTENT)
+    writer.map(|number| source.check_writer(number)).transpose()?;
+    if writer.is_some() || source.claimed()?.receipt_counts(target.caller.identity()) {
+        source.take(stream, offset)?;
+    }
+    Ok(StatusCode::NO_CONTENT)
 }

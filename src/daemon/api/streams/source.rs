@@ -18,6 +18,7 @@ use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::Daemon;
 use crate::logs::{Driver, Reader};
 use crate::protocol::keeper::{Progress, Reply, Request};
+use crate::rules::cursor::Claimed;
 use crate::screen::SCROLLBACK;
 
 /// How long a read waits for an ended run's log to be closed. Only a foreground client that is
@@ -74,27 +75,31 @@ fn lengths(progress: &Progress) -> [u64; 2] {
 
 impl Source {
     pub async fn open(daemon: Arc<Daemon>, target: &Ref) -> Result<Self> {
-        let describe = |runtime: &Runtime| {
-            let id = target.find(runtime)?;
-            let record = runtime.record(id)?;
-            Ok(Self {
-                daemon: daemon.clone(),
-                id,
-                name: record.name.clone(),
-                dir: runtime.home.logs(id),
-                lossless: record.streams.lossless,
-                terminal: record.streams.terminal,
-                scrollback: record.streams.scrollback.unwrap_or(SCROLLBACK),
-                _hold: runtime.runs.removals.hold(id),
-            })
-        };
-        daemon.query(describe).await
+        daemon.query(|runtime| Self::of(&daemon, runtime, target.find(runtime)?)).await
     }
 
-    /// The descriptors that reading `streams` of the log keeps open: a segment and its times for each.
-    pub fn lease_readers(&self, streams: usize, follow: bool) -> Result<Lease> {
+    pub fn of(daemon: &Arc<Daemon>, runtime: &Runtime, id: RunId) -> Result<Self> {
+        let record = runtime.record(id)?;
+        Ok(Self {
+            daemon: daemon.clone(),
+            id,
+            name: record.name.clone(),
+            dir: runtime.home.logs(id),
+            lossless: record.streams.lossless,
+            terminal: record.streams.terminal,
+            scrollback: record.streams.scrollback.unwrap_or(SCROLLBACK),
+            _hold: runtime.runs.removals.hold(id),
+        })
+    }
+
+    /// The descriptors that reading `streams` of a log keeps open: a segment and its times for each.
+    pub fn lease(daemon: &Daemon, streams: usize, follow: bool) -> Result<Lease> {
         let term = if follow { Term::Long } else { Term::Short };
-        self.daemon.peek(|runtime| runtime.descriptors.lease(2 * streams, term))
+        daemon.peek(|runtime| runtime.descriptors.lease(2 * streams, term))
+    }
+
+    pub fn lease_readers(&self, streams: usize, follow: bool) -> Result<Lease> {
+        Self::lease(&self.daemon, streams, follow)
     }
 
     pub fn is_live(&self) -> bool {
@@ -186,6 +191,20 @@ impl Source {
 
     pub fn driver(&self) -> Result<Driver> {
         Driver::load(&self.dir).map_err(|error| self.unusable(&error))
+    }
+
+    /// Refuses any number but that of the last claim.
+    pub fn check_writer(&self, number: u64) -> Result<()> {
+        let (name, current) = (&self.name, self.driver()?.writer);
+        match number {
+            number if number == current => Ok(()),
+            number if number > current => Err(Code::Invalid.error(format!("no claim of {name} gave writer {number}"))),
+            _ => Err(Code::Superseded.error(format!("another writer has claimed the input of {name}"))),
+        }
+    }
+
+    pub fn claimed(&self) -> Result<Claimed> {
+        self.driver().map(|Driver { writer, claimant, .. }| Claimed { writer, claimant })
     }
 
     /// Notes that a reader has every byte before `offset`.
