@@ -49,6 +49,7 @@ mod track;
 mod tree;
 mod usage;
 mod wait;
+mod wrap;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -96,6 +97,7 @@ struct Options {
 #[derive(Debug, Subcommand)]
 enum Verb {
     Run(run::Args),
+    Wrap(wrap::Args),
     Exec(exec::Args),
     Start(start::Args),
     Restart(restart::Args),
@@ -151,6 +153,7 @@ fn command_for(name: OsString) -> Option<clap::Command> {
         "exec" => exec::Args::augment_args(clap::Command::new("exec")),
         "hook" => hook::Args::augment_args(clap::Command::new("hook")),
         "run" => run::Args::augment_args(clap::Command::new("run")),
+        "wrap" => wrap::Args::augment_args(clap::Command::new("wrap")),
         "probe" => probe::Args::augment_args(clap::Command::new("probe")),
         _ => return None,
     };
@@ -206,6 +209,7 @@ fn is_about_its_caller(verb: &Verb) -> bool {
     matches!(
         verb,
         Verb::Exec(_)
+            | Verb::Wrap(_)
             | Verb::Shell(_)
             | Verb::Hook(_)
             | Verb::Heartbeat(heartbeat::Args { reference: None })
@@ -216,6 +220,7 @@ fn is_about_its_caller(verb: &Verb) -> bool {
 fn dispatch(verb: Verb, cx: &Context) -> Outcome {
     match verb {
         Verb::Run(args) => block_on(run::run(args, cx)),
+        Verb::Wrap(args) => cx.or_125(block_on(wrap::run(args, cx))),
         Verb::Exec(args) => cx.or_125(block_on(exec::run(args, cx))),
         Verb::Start(args) => block_on(start::run(args, cx)),
         Verb::Restart(args) => block_on(restart::run(args, cx)),

@@ -11,17 +11,21 @@ use crate::api::{Span, Stop};
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil stop fixer
+  vigil stop --turn fixer
   vigil stop fixer reviewer --grace 30s --reason "end of shift"
   vigil stop $(vigil ps --live --quiet --label team=web)"#)]
 pub struct Args {
     #[command(flatten)]
     targets: Targets,
+    /// End only the processes and subagents that the open turn started, and leave the agent
+    #[arg(long, conflicts_with_all = ["main_first", "if_idle"])]
+    turn: bool,
     #[command(flatten)]
     manner: Manner,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let (client, stop) = (cx.client()?, args.manner.into());
+    let (client, stop) = (cx.client()?, Stop { turn: args.turn, ..args.manner.into() });
     args.targets.together(cx, async |reference| client.stop(reference, &stop).await, describe::summary).await
 }
 
@@ -46,6 +50,6 @@ pub struct Manner {
 
 impl From<Manner> for Stop {
     fn from(Manner { grace, reason, main_first, if_idle, wait }: Manner) -> Self {
-        Self { grace, reason, main_first, if_idle, wait }
+        Self { grace, reason, main_first, if_idle, wait, turn: false }
     }
 }

@@ -168,7 +168,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
             Need::Read
         }
         ("POST", [Some("/stop" | "/kill" | "/pause" | "/resume" | "/heartbeat" | "/process" | "/items"), _], _)
-        | ("POST", [Some("/input" | "/send" | "/claim" | "/output/taken"), _], _)
+        | ("POST", [Some("/input" | "/send" | "/claim" | "/wrap" | "/output/taken"), _], _)
         | ("DELETE", [Some("" | "/output"), _], _) => Need::Run,
         ("POST", [Some("/start" | "/restart" | "/archive"), _], _) => Need::Agent,
         ("POST", [Some("/attach"), _], _) => Need::Attach,

@@ -17,6 +17,7 @@ mod runtime;
 mod server;
 mod shared;
 mod stdio;
+mod turn;
 pub mod upgrade;
 mod watch;
 

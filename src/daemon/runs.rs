@@ -14,6 +14,7 @@ use crate::backoff::Backoff;
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group::Group;
 use crate::rules::tree::Tree;
+use crate::rules::turn::Mark;
 use crate::rules::{Origin, Record};
 
 /// The pauses before something that failed for a run is tried again.
@@ -41,6 +42,8 @@ pub struct Resources {
     pub exit_files: Option<ExitFiles>,
     /// Why its replacement could not be launched at the last try.
     pub refusal: Option<Error>,
+    /// Its latest turn, and exactly where that began among the births of processes.
+    pub turn: Option<(String, Mark)>,
     retry: Backoff,
     failed_at: Mono,
     changed: Arc<Notify>,
@@ -78,6 +81,7 @@ impl Runs {
                 lease,
                 exit_files: None,
                 refusal: None,
+                turn: None,
                 retry: RETRY,
                 failed_at: Mono(0),
                 changed,

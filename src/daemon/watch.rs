@@ -31,6 +31,8 @@ pub enum Timer {
     Run(RunId),
     /// Something failed for this run, and is to be tried again.
     Retry(RunId),
+    /// A kept run has had no host for long enough.
+    Keep(RunId),
     Commit,
     Chores,
     Keeper,

@@ -11,12 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::console::Console;
+use super::host;
 use super::keyboard::{Key, Keyboard};
 use super::main_process::MainProcess;
 use super::redraw::RedrawHold;
 use super::signals::{Caught, Signals};
 use super::status;
-use crate::api::{Code, Exit, Kill, Leftovers, Result, Run, Signal, State, Until};
+use crate::api::{Code, Exit, Kill, Launch, Leftovers, Result, Run, Signal, State, Until};
 use crate::backoff::Backoff;
 use crate::client::{Approach, Client};
 use crate::linux::caller::{self, Reach};
@@ -30,14 +31,29 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
 /// Only the daemon knows whether a run timed out. A dead one has this long to return before the kernel's status is used.
 const UNATTENDED: Duration = Duration::from_secs(1);
+/// A host learns of the command's exit at most this late, however long its leftovers take to end.
+const LEFTOVERS_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How the command ended.
+#[derive(Clone, Copy)]
 pub struct CommandExit {
     pub status: u8,
     signal: Option<Signal>,
 }
 
 impl CommandExit {
+    pub fn of_run(run: &Run) -> Result<Self> {
+        match run.state {
+            State::Lost => Err(Code::Internal.error(format!("the run {} is lost: its exit status is unknown", run.id))),
+            _ => Ok(Self { status: status::of_run(run), signal: run.signal }),
+        }
+    }
+
+    /// The signal that the status stands for. A run that timed out has a status of its own.
+    pub fn fatal_signal(&self) -> Option<Signal> {
+        self.signal.filter(|signal| i32::from(self.status) == 128 + signal.0)
+    }
+
     pub fn of(exit: Exit) -> Self {
         match exit {
             Exit::Code(status) => Self { status, signal: None },
@@ -58,6 +74,8 @@ pub struct Job<'a> {
     pub run: &'a Run,
     pub redraw: RedrawHold,
     leftovers: Leftovers,
+    /// This is `vigil wrap`.
+    wraps: bool,
     main: Option<Rc<MainProcess>>,
     keyboard: Option<Keyboard>,
     /// Set after a Ctrl-C that only the command got. Without vigil in between, its SIGINT would have had this reach.
@@ -71,7 +89,7 @@ pub struct Job<'a> {
 }
 
 /// Sleeps until the deadline and gives its value. Without a deadline it never completes.
-async fn due<T>(deadline: Option<(Instant, T)>) -> T {
+pub async fn due<T>(deadline: Option<(Instant, T)>) -> T {
     match deadline {
         Some((deadline, what)) => {
             sleep_until(deadline).await;
@@ -98,14 +116,15 @@ impl Drop for Job<'_> {
 impl<'a> Job<'a> {
     /// Takes the caller's terminal at once, before any output is relayed. Otherwise a password typed at the
     /// command's first prompt could be echoed.
-    pub fn new(client: &'a Client, run: &'a Run, leftovers: Leftovers, console: Option<Console>) -> io::Result<Self> {
+    pub fn new(client: &'a Client, run: &'a Run, launch: &Launch, console: Option<Console>) -> io::Result<Self> {
         let (main, redraw) = (MainProcess::open(run).map(Rc::new), RedrawHold::default());
         let keyboard = console.map(|console| Keyboard::new(console, redraw.clone())).transpose()?;
         let job = Self {
             client,
             run,
             redraw,
-            leftovers,
+            leftovers: launch.leftovers,
+            wraps: launch.wrap,
             main,
             keyboard,
             interrupted: None,
@@ -131,7 +150,7 @@ impl<'a> Job<'a> {
 
     /// Waits for the run's end: from the daemon, or from the kernel while no daemon is there.
     pub fn exit(&self) -> impl Future<Output = Result<CommandExit>> + use<'a> {
-        let (client, id, main) = (self.client, self.run.id, self.main.clone());
+        let (client, id, main, wraps) = (self.client, self.run.id, self.main.clone(), self.wraps);
         let until = if self.leftovers == Leftovers::Keep { Until::Main } else { Until::End };
         // A terminal that the keeper holds is shared, and outlasts this job.
         let stops = Some(self.stops.clone()).filter(|_| !self.run.tty);
@@ -139,26 +158,22 @@ impl<'a> Job<'a> {
             let reference = id.to_string();
             let recorded = tokio::select! {
                 recorded = recorded_end(client, &reference, until, stops.as_deref()) => recorded,
+                recorded = main_end(client, &reference, main.as_deref()), if wraps => recorded,
                 ended = unattended(client, main.as_deref()) => return Ok(ended),
             };
-            match (recorded, main) {
-                (Ok(run), _) if run.state != State::Lost => {
-                    Ok(CommandExit { status: status::of_run(&run), signal: run.signal })
-                }
-                (recorded, main) => {
-                    let lost = Code::Internal.error(format!("the run {id} is lost: its exit status is unknown"));
-                    from_kernel(main.as_deref()).await.ok_or(recorded.err().unwrap_or(lost))
-                }
+            match recorded.and_then(|run| CommandExit::of_run(&run)) {
+                Ok(ended) => Ok(ended),
+                Err(error) => from_kernel(main.as_deref()).await.ok_or(error),
             }
         }
     }
 
-    /// Passes on signals and keys until `finished`, and gives the status to exit with.
+    /// Passes on signals and keys until `finished`, and gives how the command ended.
     pub async fn forward_until(
         &mut self,
         signals: &Signals,
         finished: impl Future<Output = Result<CommandExit>>,
-    ) -> Result<u8> {
+    ) -> Result<CommandExit> {
         let mut finished = std::pin::pin!(finished);
         let ended = loop {
             tokio::select! {
@@ -169,7 +184,7 @@ impl<'a> Job<'a> {
                 key = due(self.suspend_at) => self.suspend_if_it_tried(key).await,
                 () = self.stops.seen.notified() => self.follow_at = Some((Instant::now() + LAST_WORDS, ())),
                 () = due(self.follow_at) => self.follow_stop().await,
-                caught = due(self.give_up_at) => break Ok(CommandExit { status: caught.status(), signal: None }),
+                caught = due(self.give_up_at) => break Ok(CommandExit { status: caught.status(), signal: self.wraps.then_some(caught.signal) }),
             }
         };
         self.use_terminal(false);
@@ -180,7 +195,7 @@ impl<'a> Job<'a> {
         if let Some(reach) = self.interrupted.filter(|_| has_shell && ended.signal == Some(Signal(libc::SIGINT))) {
             caller::submit_to(Named::SIGINT, reach);
         }
-        Ok(ended.status)
+        Ok(ended)
     }
 
     pub async fn take_signal(&mut self, caught: Caught) {
@@ -206,8 +221,13 @@ impl<'a> Job<'a> {
             (libc::SIGINT, _) if caught.from_terminal => self.interrupted = Some(Reach::Process),
             _ => {}
         }
+        if self.wraps {
+            host::note_signal(self.client, self.run.id, caught.signal).await;
+        }
+        // A signal for the group of `vigil wrap` looks like one for its pid, so each goes to the command's group.
         let reached = self.main.as_ref().is_some_and(|main| match caught.from_terminal {
             true => main.signal_group(caught.signal),
+            false if self.wraps => !main.has_ended() && main.signal_group(caught.signal),
             false => !main.has_ended() && main.signal(caught.signal),
         });
         let gone = match &self.main {
@@ -319,6 +339,16 @@ async fn recorded_end(client: &Client, reference: &str, until: Until, stops: Opt
         ended = client.wait(reference, until) => ended,
         never = report_stops => never,
     }
+}
+
+/// The run once its main process has ended and the rest has had a moment to follow.
+async fn main_end(client: &Client, reference: &str, main: Option<&MainProcess>) -> Result<Run> {
+    match main {
+        Some(main) => main.ended().await,
+        None => drop(client.wait(reference, Until::Main).await?),
+    }
+    tokio::time::sleep(LEFTOVERS_PATIENCE).await;
+    client.wait(reference, Until::Main).await
 }
 
 async fn from_kernel(main: Option<&MainProcess>) -> Option<CommandExit> {

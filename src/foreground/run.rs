@@ -1,4 +1,4 @@
-//! A foreground `vigil run`: launching the command, and relaying its streams until it ends.
+//! A foreground `vigil run` or `vigil wrap`: launching the command, and relaying its streams until it ends.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,13 +11,18 @@ use rustix::process::getppid;
 use tokio::io::Interest;
 use tokio::sync::{Notify, oneshot};
 
+use super::host::{self, Host};
 use super::job::{CommandExit, Job};
 use super::relay::{Relay, RelayEnd};
 use super::shared_terminal;
 use super::signals::{Caught, Signals};
 use super::wiring::{Output, Wiring};
-use crate::adapters::acp::{self, AcpMirror};
-use crate::api::{self, Code, Descriptor, Error, Exit, Launch, OutputQuery, Restart, Result, Run, Stream};
+use crate::adapters::acp::{self, Side};
+use crate::adapters::takeover::Protocol;
+use crate::adapters::tap::Mirror;
+use crate::api::{
+    self, Code, Descriptor, Error, Exit, Launch, OutputQuery, Restart, Result, Run, RunId, Stream, WrapReport,
+};
 use crate::client::{Client, Request, Retry, fresh_key, run_path};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{caller, reactor};
@@ -29,33 +34,51 @@ const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a run with `remove` waits to be deleted.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(2);
 
-fn setup_failed(error: io::Error) -> Error {
+pub(super) fn setup_failed(error: io::Error) -> Error {
     Code::Internal.error(format!("cannot set up the command's streams: {error}"))
 }
 
-/// Gives the status to exit with. A command that could not be executed is the error `launch_failed`.
+/// Gives how the command ended. One that could not be executed is the error `launch_failed`.
 /// `launched` is called before the command has the terminal, and before any of its output is passed on.
-pub async fn run(client: &Client, launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
-    let (remove, mut id) = (launch.remove, None);
+pub async fn run(
+    client: &Client,
+    launch: Launch,
+    protocol: Option<Protocol>,
+    launched: impl FnOnce(&Run),
+) -> Result<CommandExit> {
+    let (removes, mut id) = (launch.remove, None);
     let note = |run: &Run| {
         id = Some(run.id);
         launched(run);
     };
-    let status = attend(client, launch, note).await;
-    if let Some(id) = id.filter(|_| remove) {
-        // The daemon does this anyway once this process has exited, but the caller's next command could come sooner.
-        let request = Request::delete(run_path(&id.to_string(), "")).query(&api::Deletion { only: true })?;
-        let _ = tokio::time::timeout(REMOVAL_PATIENCE, client.clone().without_autostart().fetch(&request)).await;
-    }
-    status
+    let mirrored = protocol.filter(|protocol| matches!(protocol, Protocol::Acp | Protocol::Codex));
+    let ended = attend(client, launch, mirrored, note).await;
+    remove(client, id.filter(|_| removes)).await;
+    ended
 }
 
-async fn attend(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)) -> Result<u8> {
+/// Deletes a run of `--rm`, if it has ended. The daemon does this anyway once this process has exited, but the
+/// caller's next command could come sooner.
+pub async fn remove(client: &Client, id: Option<RunId>) {
+    let request = |id: RunId| Request::delete(run_path(&id.to_string(), "")).query(&api::Deletion { only: true });
+    if let Some(Ok(request)) = id.map(request) {
+        let _ = tokio::time::timeout(REMOVAL_PATIENCE, client.clone().without_autostart().fetch(&request)).await;
+    }
+}
+
+async fn attend(
+    client: &Client,
+    mut launch: Launch,
+    mirrored: Option<Protocol>,
+    launched: impl FnOnce(&Run),
+) -> Result<CommandExit> {
     if launch.restart != Restart::Never {
         return Err(Code::Invalid.error("a foreground run ends with its command; add -d to use --restart"));
     }
     let signals = Signals::catch().map_err(setup_failed)?;
     let parent = getppid().and_then(|pid| Pidfd::open(pid.as_raw_pid() as u32).ok()?);
+    let host = launch.wrap.then(Host::find).transpose().map_err(setup_failed)?;
+    launch.acp = mirrored.is_some();
     let mut wiring = if launch.tty { Wiring::default() } else { Wiring::new(launch.acp).map_err(setup_failed)? };
     let attaches = launch.tty && shared_terminal::can_attach();
     launch.lossless |= launch.tty && !attaches;
@@ -68,12 +91,19 @@ async fn attend(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)
     let mut early = Vec::new();
     let run = tokio::select! {
         launched = launch_with(client, &launch, std::mem::take(&mut wiring.passed)) => launched?,
-        caught = queue_signals(&signals, &mut early) => return Ok(caught.status()),
+        caught = queue_signals(&signals, &mut early) => return Ok(CommandExit::of(Exit::Signal(caught.signal))),
     };
     launched(&run);
 
     let client = &client.waiting_for_room(true);
-    let mut job = Job::new(client, &run, launch.leftovers, wiring.console.take()).map_err(setup_failed)?;
+    if let Some(host) = host {
+        let client = client.clone();
+        tokio::spawn(async move {
+            host.died().await;
+            host::report(&client, run.id, WrapReport::Left).await
+        });
+    }
+    let mut job = Job::new(client, &run, &launch, wiring.console.take()).map_err(setup_failed)?;
     for caught in early {
         job.take_signal(caught).await;
     }
@@ -85,11 +115,11 @@ async fn attend(client: &Client, mut launch: Launch, launched: impl FnOnce(&Run)
         return job.forward_until(&signals, shared_terminal::relayed(client, run.id, job.exit())).await;
     }
     let unread = Notify::new();
-    let finished = relay(&job, wiring, launch.acp, &unread)?;
+    let finished = relay(&job, wiring, mirrored, &unread)?;
     let finished = async {
         tokio::select! {
             ended = finished => ended,
-            () = abandoned(parent, &unread) => Ok(CommandExit::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
+            () = abandoned(parent, &unread), if !launch.wrap => Ok(CommandExit::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
         }
     };
     job.forward_until(&signals, finished).await
@@ -123,7 +153,7 @@ async fn launch_with(client: &Client, launch: &Launch, passed: Vec<(Descriptor, 
 }
 
 /// Queues signals in `early` during the launch. Returns a fatal one once it has waited for [`LAUNCH_PATIENCE`].
-async fn queue_signals(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
+pub(super) async fn queue_signals(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
     loop {
         let caught = signals.next().await;
         early.push(caught);
@@ -138,7 +168,7 @@ async fn queue_signals(signals: &Signals, early: &mut Vec<Caught>) -> Caught {
 fn relay<'a>(
     job: &Job<'a>,
     mut wiring: Wiring,
-    acp: bool,
+    mirrored: Option<Protocol>,
     unread: &'a Notify,
 ) -> Result<impl Future<Output = Result<CommandExit>> + use<'a>> {
     let (finish, finisher) = io::pipe().map_err(setup_failed)?;
@@ -146,10 +176,11 @@ fn relay<'a>(
     if let [Some(stdin), ..] = caller::streams() {
         caller::release(stdin);
     }
-    let mut mirror = None;
-    if acp {
+    // A refused item is dropped. Waiting for room would hold up the later steps that close items and so make room.
+    let mirror = mirrored.and_then(|protocol| Mirror::start(job.client.waiting_for_room(false), job.run.id, protocol));
+    if let Some(mirror) = &mirror {
         let from_agent = wiring.outputs.iter_mut().find(|output| output.stream == Some(Stream::Stdout));
-        mirror = Some(mirror_acp(job, wiring.input.take(), from_agent.map(|output| &mut output.relay), &finish)?);
+        connect_mirror(mirror, wiring.input.take(), from_agent.map(|output| &mut output.relay), &finish)?;
     }
     let mut outputs = Vec::new();
     for Output { stream, on_console, mut relay } in wiring.outputs {
@@ -175,14 +206,13 @@ fn relay<'a>(
 }
 
 /// Starts relaying the editor's messages, and shows both directions to a mirror.
-fn mirror_acp(
-    job: &Job<'_>,
+fn connect_mirror(
+    mirror: &Mirror,
     input: Option<Relay>,
     output: Option<&mut Relay>,
     finish: &Arc<PipeReader>,
-) -> Result<AcpMirror> {
-    // A refused item is dropped. Waiting for room would hold up the later steps that close items and so make room.
-    let (mirror, mut to_agent, mut from_agent) = AcpMirror::start(job.client.waiting_for_room(false), job.run.id);
+) -> Result<()> {
+    let (mut to_agent, mut from_agent) = (mirror.tap(Side::Editor), mirror.tap(Side::Agent));
     if let Some(output) = output {
         output.observers.push(Box::new(move |bytes| from_agent.feed(bytes)));
     }
@@ -197,7 +227,7 @@ fn mirror_acp(
             drop(still_open);
         });
     }
-    Ok(mirror)
+    Ok(())
 }
 
 /// Runs `relay` in a thread, which hands it back with the reason for its end.

@@ -18,6 +18,8 @@ pub struct Caught {
     pub from_terminal: bool,
     /// The daemon sent it to end this process's own stop, so it is not meant for the command.
     pub is_wake: bool,
+    /// The pid of the process that sent it, or 0.
+    pub sender: u32,
 }
 
 impl Caught {
@@ -56,7 +58,7 @@ impl Signals {
             Ok(info) => {
                 let (from_terminal, is_wake) =
                     (info.ssi_code == libc::SI_KERNEL, info.ssi_code == suspension::WAKE_CODE);
-                Caught { signal: Signal(info.ssi_signo as i32), from_terminal, is_wake }
+                Caught { signal: Signal(info.ssi_signo as i32), from_terminal, is_wake, sender: info.ssi_pid }
             }
             Err(_) => std::future::pending().await,
         }

@@ -30,6 +30,9 @@ pub struct Life {
     waiting: bool,
     rebooted: bool,
     ending: Option<Termination>,
+    /// Until when the main process's end counts as its answer to a cancel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cancelled_until: Option<Mono>,
     /// When a process of the run was last seen to end.
     last_end: Moment,
     oom_kills: u64,
@@ -87,6 +90,7 @@ impl Life {
             waiting: false,
             rebooted: false,
             ending: None,
+            cancelled_until: None,
             last_end: now,
             oom_kills: 0,
             oom_took_main: false,
@@ -179,6 +183,7 @@ impl Life {
                 }
             }
             Observation::Stop(order) => self.obey(order, now),
+            Observation::Cancel => self.cancelled_until = Some(now.mono + self.policy.grace.0.max(SETTLE)),
             Observation::Tick => self.tick(now, effects),
             Observation::Retry => self.asked_for_output = false,
             Observation::Rebooted => (self.rebooted, self.last_end) = (true, now),
@@ -186,9 +191,10 @@ impl Life {
     }
 
     fn learn_of_exit(&mut self, status: Status, at: Moment, rest: Rest, now: Moment) {
+        let cancelled = self.is_cancelled(at.mono).then_some(Cause::Requested);
         match &mut self.main {
             Main::Unborn | Main::Alive => {
-                let stopped = self.ending.and_then(|ending| ending.cause);
+                let stopped = self.ending.and_then(|ending| ending.cause).or(cancelled);
                 let unsettled = status == Status::Awaited || rest == Rest::Settling;
                 self.main = Main::Ended { status, stopped, settle_by: unsettled.then(|| now.mono + SETTLE) };
                 (self.rest, self.last_end) = (rest, at);
@@ -358,6 +364,15 @@ impl Life {
 
     fn timeout_at(&self) -> Option<Mono> {
         self.policy.timeout.map(|timeout| self.started.mono + timeout.0)
+    }
+
+    fn is_cancelled(&self, now: Mono) -> bool {
+        self.cancelled_until.is_some_and(|until| now <= until)
+    }
+
+    /// Whether its main process has ended, or has been told to.
+    pub fn is_on_its_way_out(&self, now: Mono) -> bool {
+        self.main_has_ended() || self.ending.is_some() || self.is_cancelled(now)
     }
 
     fn is_undisturbed(&self) -> bool {

@@ -35,6 +35,8 @@ pub enum Observation {
     Output(Option<Mono>),
     Heartbeat,
     Stop(Order),
+    /// Its host is sending the main process a signal that asks it to end, which it is free to outlive.
+    Cancel,
     /// The time of [`Life::deadline`](super::Life::deadline) may have come.
     Tick,
     /// Actions may not have been carried out: one failed, or the daemon or the keeper died.

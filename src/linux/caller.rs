@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -37,6 +37,15 @@ static FILL_CLOSED: extern "C" fn() = {
 pub fn streams() -> [Option<BorrowedFd<'static>>; 3] {
     [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
         .map(|fd| fcntl_getfd(fd).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC)).then_some(fd))
+}
+
+/// Takes a further descriptor that the caller left open. None if it did not, or if it has been taken already.
+pub fn take_inherited(fd: i32) -> Option<OwnedFd> {
+    // SAFETY: all that this program opens closes on `exec`, so one that does not is inherited and has no owner yet.
+    unsafe {
+        let is_inherited = fd > 2 && libc::fcntl(fd, libc::F_GETFD) == 0;
+        (is_inherited && libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) == 0).then(|| OwnedFd::from_raw_fd(fd))
+    }
 }
 
 /// Lets go of a standard stream, so that its other end sees it close when the command closes it.

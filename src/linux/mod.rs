@@ -7,6 +7,7 @@ pub mod cgroup;
 pub mod child;
 pub mod clock;
 pub mod isolate;
+pub mod outlet;
 pub mod pidfd;
 pub mod probe;
 pub mod process;

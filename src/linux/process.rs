@@ -18,6 +18,11 @@ pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
 
+/// The pid that was given out last in this namespace.
+pub fn last_pid() -> Option<u32> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().next_back()?.parse().ok()
+}
+
 /// `/proc/PID/stat`. None means only that it is not there to read, which `hidepid` can cause too.
 pub fn stat(pid: u32) -> io::Result<Option<Stat>> {
     let mut text = [0; 2048];

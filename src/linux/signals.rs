@@ -84,6 +84,19 @@ pub fn at_start() -> Settings {
     AT_START.get().copied().unwrap_or_default()
 }
 
+/// Ends this process by `signal`, whatever it did with that before. It returns only if the signal ends no process.
+pub fn die_of(signal: i32) {
+    // A core file of this process could overwrite the one that matters.
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    set_default(signal);
+    let only = 1_u64 << (signal - 1);
+    // SAFETY: `raise` takes no pointer, and the set outlives the call, which is given its size.
+    unsafe {
+        libc::raise(signal);
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &raw const only, 0_usize, LAST as usize / 8);
+    }
+}
+
 /// Undoes an inherited SIG_IGN for SIGCHLD, under which the kernel discards children's statuses.
 pub fn keep_zombies() {
     if is_ignored(libc::SIGCHLD) {

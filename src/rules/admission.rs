@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::owners::Keep;
 use super::tree::Tree;
 use super::{Origin, Record};
 use crate::api::limits::DEPTH;
@@ -64,7 +65,7 @@ pub fn descriptors(record: &Record, open_stdin: bool) -> usize {
         Origin::Foreground => 5,
         Origin::InPlace | Origin::Tracked => 0,
     };
-    let pidfds = 1 + usize::from(record.owner.is_some()) + usize::from(record.client.is_some());
+    let pidfds = 1 + usize::from(record.owner.is_some()) + usize::from(record.client.is_some() || record.wrapped);
     streams + pidfds
 }
 
@@ -106,6 +107,8 @@ pub fn record(blank: Record, launch: &Launch, parent: Option<&Record>, defaults:
         parent: parent.map(|parent| parent.id),
         background: launch.background,
         remove: launch.remove,
+        wrapped: launch.wrap,
+        keep: launch.keep.map(Keep::new),
         command: launch.command.clone(),
         cwd: launch.cwd.clone(),
         labels: launch.labels.clone(),

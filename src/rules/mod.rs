@@ -15,6 +15,7 @@ pub mod restart;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+pub mod turn;
 pub mod validate;
 
 pub use record::{Declared, Origin, Record, has_labels};

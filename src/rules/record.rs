@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::activity::Doing;
+use super::owners::Keep;
 use crate::api::{Code, Error, Launch, Limits, Result, Run, Text, Usage};
 use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId, State};
 use crate::protocol::keeper::Streams;
@@ -63,6 +64,12 @@ pub struct Record {
     /// The client stops along with the main process, and has to be woken.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub client_suspends: bool,
+    /// Its client is a `vigil wrap`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wrapped: bool,
+    /// It outlives that client's host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Keep>,
     pub life: Life,
     /// What it last reported. [`Self::doing`] says whether that still holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,6 +120,8 @@ impl Record {
             owner: None,
             client: None,
             client_suspends: false,
+            wrapped: false,
+            keep: None,
             life,
             reported: None,
             stop_reason: None,

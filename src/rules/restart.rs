@@ -23,7 +23,8 @@ pub fn for_later(declared: &Declared, name: &str) -> Declared {
 /// The launch that follows the run `last`. It has the same parent and owner while they live.
 pub fn next_launch(tree: &Tree, last: &Record, stored: Option<Declared>, owner_lives: bool) -> Result<Declared> {
     let Some(mut declared) = stored else {
-        let why = "it was tracked, run by `vigil exec` or adopted from its cgroup; use `vigil run --name`";
+        let why =
+            "it was tracked, run by `vigil exec` or `vigil wrap`, or adopted from its cgroup; use `vigil run --name`";
         return Err(Code::Unsupported.error(format!("vigil does not know how to launch {}: {why}", last.name)));
     };
     let (launch, parent) = (&mut declared.launch, last.parent.filter(|parent| tree.live(*parent).is_some()));

@@ -125,6 +125,17 @@ fn combination(launch: &Launch) -> Result<()> {
         !launch.acp || launch.foreground.is_some(),
         "acp needs a foreground run, whose client relays the messages",
     )?;
+    let is_relayed = launch.foreground.is_some() != launch.keep.is_some() && !launch.in_place;
+    require(!launch.wrap || is_relayed, "wrap needs either foreground or keep")?;
+    require(
+        !launch.wrap || launch.restart == Restart::Never,
+        "a wrapped command is restarted by its host; use `run -d`",
+    )?;
+    if let Some(keep) = launch.keep {
+        require(launch.wrap && !launch.tty, "keep is for `vigil wrap`, on a run with no terminal")?;
+        require(!keep.0.is_zero(), "a kept agent must be kept for more than 0s")?;
+        require(launch.leftovers == crate::api::Leftovers::Stop, "a kept agent cannot keep its leftovers")?;
+    }
     let has_streams = launch.tty || launch.interactive || launch.lossless || launch.idle_timeout.is_some();
     require(
         !launch.in_place || !has_streams,

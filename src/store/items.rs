@@ -44,6 +44,11 @@ impl Store {
         Ok(self.documents("SELECT item FROM items WHERE run = ? AND key = ?", params![run, key])?.pop())
     }
 
+    pub fn last_turn(&self, run: RunId) -> Result<Option<Item>> {
+        let newest = "SELECT max(n) FROM items INDEXED BY items_by_key WHERE run = ? AND kind = 'turn'";
+        Ok(self.documents(&format!("SELECT item FROM items WHERE n = ({newest})"), [run])?.pop())
+    }
+
     /// The numbers of the next [`Self::ITEM_PAGE`] items after `after` that may pass `filter`, oldest first.
     /// Only an index is read, so [`Self::item_passing`] has the last word.
     pub fn item_numbers(&self, run: Option<RunId>, filter: &ItemFilter, after: u64) -> Result<Vec<u64>> {

@@ -7,6 +7,8 @@ mod exec;
 mod manifest;
 mod pipes;
 mod terminal;
+mod turn;
+mod wrap;
 
 use common::*;
 

@@ -5,6 +5,7 @@ mod acp;
 pub mod common;
 mod hook;
 mod hook_caller;
+mod kept;
 
 use common::*;
 use serde_json::Value;

@@ -719,6 +719,7 @@ export interface paths {
         /**
          * Stop a run and all below it: TERM, the grace, then KILL.
          * @description The answer comes when its cgroup is empty. On a run that has ended it only cancels a pending restart.
+         *     With `turn`, it comes when that turn's processes are gone.
          */
         post: operations["stop"];
         delete?: never;
@@ -738,6 +739,23 @@ export interface paths {
         get: operations["wait"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/wrap": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Report what the host of a `vigil wrap` has done. */
+        post: operations["report_wrap"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1092,6 +1110,7 @@ export interface components {
             interactive?: boolean;
             /** @description Deny the run any signal to a process outside itself. */
             isolate_signals?: boolean;
+            keep?: components["schemas"]["Span"] | null;
             /** @description The caller's own tags, for finding the run again. */
             labels?: {
                 [key: string]: string;
@@ -1148,6 +1167,8 @@ export interface components {
             umask?: number | null;
             /** @description Variables to remove. */
             unset_env?: components["schemas"]["Text"][];
+            /** @description The caller is `vigil wrap`, and reports to `/wrap`. Its death kills the run, and no environment is stored. */
+            wrap?: boolean;
         };
         /** @description Why a launch failed. */
         LaunchFailure: {
@@ -1558,6 +1579,8 @@ export interface components {
             main_first?: boolean;
             /** @description Stored with the run. */
             reason?: string | null;
+            /** @description End only the processes and subagents that the open turn started, and close it as `interrupted`. The run goes on. */
+            turn?: boolean;
             wait?: components["schemas"]["Span"] | null;
         };
         /**
@@ -1649,6 +1672,17 @@ export interface components {
              * @description The most processes and threads at once.
              */
             pids_peak: number | null;
+        };
+        /** @description What `vigil wrap` reports: the body of `POST /v1/runs/{ref}/wrap`. */
+        WrapReport: {
+            /** @enum {string} */
+            step: "took";
+        } | {
+            /** @enum {string} */
+            step: "cancelled";
+        } | {
+            /** @enum {string} */
+            step: "left";
         };
         /** @description The answer to a write. */
         Written: {
@@ -3293,6 +3327,44 @@ export interface operations {
             cookie?: never;
         };
         requestBody?: never;
+        responses: {
+            /** @description The run */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    report_wrap: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["WrapReport"];
+            };
+        };
         responses: {
             /** @description The run */
             200: {

@@ -41,6 +41,11 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    /// Makes the next ids from the numbers after this one.
+    pub fn count_from(&mut self, number: u64) {
+        self.requests = number;
+    }
+
     /// What one line says, each step with its session.
     pub fn read(&mut self, from: Side, line: &[u8]) -> Vec<(String, Step)> {
         let messages = serde_json::from_slice::<Fields>(line).map(|message| vec![message]);

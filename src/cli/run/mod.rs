@@ -3,8 +3,10 @@
 pub(super) mod options;
 
 use super::{Context, Outcome, output, status};
-use crate::api::{Code, Error, Launch};
-use crate::foreground;
+use crate::adapters::takeover::Protocol;
+use crate::api::{Code, Error, Launch, Result};
+use crate::client::Client;
+use crate::foreground::{self, CommandExit};
 use crate::linux::{caller, terminal};
 use crate::start::manager;
 
@@ -21,7 +23,7 @@ use crate::start::manager;
   vigil run -d --restart on-failure --backoff 2s -- ./worker")]
 pub struct Args {
     /// Return once the command is executed, and print the run's id
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "acp")]
     detach: bool,
     #[command(flatten)]
     common: options::Common,
@@ -30,10 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let launch = args.launched.launch(&args.common).map(|launch| {
-        let size = || caller::streams().into_iter().flatten().find_map(terminal::size).map(Into::into);
-        Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
-    });
+    let launch = args.launched.launch(&args.common).map(sized);
     if !args.detach {
         return cx.or_125(async { in_foreground(launch?, cx).await }.await);
     }
@@ -46,13 +45,25 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     cx.print(&run, || run.id)
 }
 
+/// Gives a run with a terminal the size of the caller's.
+pub fn sized(launch: Launch) -> Launch {
+    let size = || caller::streams().into_iter().flatten().find_map(terminal::size).map(Into::into);
+    Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
+}
+
 async fn in_foreground(launch: Launch, cx: &Context) -> Outcome {
-    let client = cx.client()?;
-    match foreground::run::run(&client, launch, |run| output::warn(&run.warnings)).await {
+    let (client, protocol) = (cx.client()?, launch.acp.then_some(Protocol::Acp));
+    let ended = foreground::run::run(&client, launch, protocol, |run| output::warn(&run.warnings)).await;
+    status_of(ended, &client, cx).await
+}
+
+/// The status to exit with, which for a command that could not be launched is a shell's.
+pub async fn status_of(ended: Result<CommandExit>, client: &Client, cx: &Context) -> Outcome {
+    match ended {
         Err(error @ Error { code: Code::LaunchFailed, run: Some(id), .. }) => {
             cx.report(&error);
             Ok(client.inspect(&id.to_string()).await.map_or(status::CANNOT_LAUNCH, |run| status::of_run(&run)))
         }
-        outcome => outcome,
+        ended => ended.map(|ended| ended.status),
     }
 }

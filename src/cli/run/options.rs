@@ -87,7 +87,7 @@ pub struct Launched {
     #[arg(long, conflicts_with = "parent")]
     no_parent: bool,
     /// Mirror Agent Client Protocol prompts, tool calls and permission requests as items
-    #[arg(long, conflicts_with_all = ["detach", "tty"])]
+    #[arg(long, conflicts_with = "tty")]
     acp: bool,
     /// Delete the run, its log and its stored environment once it has ended
     #[arg(long, help_heading = "Ending")]

@@ -8,10 +8,11 @@ use axum::extract::State;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Ref};
-use super::{Routes, Shared};
+use super::{Routes, Shared, to_its_end};
 use crate::api::{self, Code, Kill, Result, Run, Span, Stop};
 use crate::daemon::runtime::Runtime;
 use crate::daemon::shared::{Daemon, Pace};
+use crate::daemon::turn;
 use crate::lifecycle::{RunId, Then};
 use crate::linux::cgroup::group;
 
@@ -80,11 +81,24 @@ pub async fn stop_run(daemon: &Daemon, id: RunId, stop: &Stop) -> Result<Run> {
 /// Stop a run and all below it: TERM, the grace, then KILL.
 ///
 /// The answer comes when its cgroup is empty. On a run that has ended it only cancels a pending restart.
+/// With `turn`, it comes when that turn's processes are gone.
 #[utoipa::path(post, path = "/v1/runs/{ref}/stop", tag = "runs", params(Ref), request_body = Option<Stop>,
     responses((status = 200, description = "The ended run", body = Run)))]
 async fn stop(State(daemon): Shared, target: Ref, Body(stop): Body<Stop>) -> Result<Json<Run>> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
-    stop_run(&daemon, id, &stop).await.map(Json)
+    if !stop.turn {
+        return stop_run(&daemon, id, &stop).await.map(Json);
+    } else if stop.main_first || stop.if_idle {
+        return Err(Code::Invalid.error("turn leaves the agent alone, so main_first and if_idle do not apply"));
+    }
+    stop.reason.iter().try_for_each(|reason| crate::rules::validate::title("the reason", reason))?;
+    let wait = stop.wait;
+    let ended = to_its_end(async move { turn::stop(&daemon, id, &stop, &target.caller).await });
+    let Some(wait) = wait else {
+        return ended.await.map(Json);
+    };
+    let late = |_| Code::StillStopping.error(format!("the turn of run {id} still has processes after {wait}"));
+    tokio::time::timeout(wait.0, ended).await.map_err(late)?.map(Json)
 }
 
 /// Send a signal to the main process or, without one, stop the run with no grace.

@@ -1,7 +1,7 @@
 //! The HTTP routes. The OpenAPI document is generated from the same declarations.
 
 mod apply;
-mod control;
+pub(super) mod control;
 mod daemon;
 mod events;
 pub mod extract;
@@ -13,6 +13,7 @@ mod openapi;
 mod runs;
 mod selection;
 mod streams;
+mod wrap;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub fn routes() -> Routes {
         lists::routes,
         control::routes,
         streams::routes,
+        wrap::routes,
         items::routes,
         events::routes,
         apply::routes,

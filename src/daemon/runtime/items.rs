@@ -90,6 +90,9 @@ impl Runtime {
             expires_at: deadline.map(|deadline| deadline.wall),
             ended_at: None,
         };
+        if let Some(resources) = self.runs.resources_mut(run).filter(|_| item.kind == ItemKind::Turn) {
+            resources.turn = Some((item.id.clone(), crate::daemon::turn::mark(std::time::Duration::ZERO)));
+        }
         let expires = deadline.map(|deadline| deadline.mono);
         let stays_open = child.as_ref().is_none_or(Record::is_live);
         let brought = activity::of_item(item.kind).filter(|_| stays_open);

@@ -98,7 +98,7 @@ impl Runtime {
         if !launch.in_place && !self.link.is_usable()? {
             return Ok(Admitted::AfterKeeper);
         }
-        let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place).map(Caller::open);
+        let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place || launch.wrap).map(Caller::open);
         let owner = launch.owner.map(|pid| find_living(pid, "the owner"));
         let dependants = [(Role::Owner, owner.transpose()?), (Role::Client, client.transpose()?)];
         let id = self.admit(&request.declared, &request.sandbox, parent, dependants, 0, request.key.as_deref())?;
@@ -193,8 +193,12 @@ impl Runtime {
         record.digest = key.map(|_| replay::digest(launch));
         record.cwd.get_or_insert_with(|| std::env::home_dir().unwrap_or("/".into()).into());
         [record.owner, record.client] = dependants.each_ref().map(|(_, process)| process.as_ref().map(|(who, _)| *who));
+        if let Some(keep) = &mut record.keep {
+            keep.hold(record.client.and_then(super::wrapped::host_of));
+        }
         let lease = self.make_room(&record.labels, admission::descriptors(&record, launch.interactive))?;
-        let later = (record.origin != Origin::InPlace).then(|| restart::for_later(declared, &record.name));
+        let later =
+            (record.origin != Origin::InPlace && !record.wrapped).then(|| restart::for_later(declared, &record.name));
         let id = self.insert(record, later.as_ref(), key, lease)?;
         crash_point!("daemon.launch.recorded");
         for (role, (_, pidfd)) in dependants.into_iter().filter_map(|(role, process)| Some((role, process?))) {

@@ -14,6 +14,7 @@ mod spawn;
 mod suspension;
 mod track;
 mod view;
+mod wrapped;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -91,6 +92,7 @@ impl Runtime {
             }
             Wake::Timer(Timer::Run(id)) => self.observe(id, Observation::Tick),
             Wake::Timer(Timer::Retry(id)) => self.review(&[id]),
+            Wake::Timer(Timer::Keep(id)) => self.review_keep(id),
             Wake::Timer(Timer::Commit) => self.commits.try_again(),
             Wake::Timer(Timer::Chores) => self.chores.resume(),
         }
@@ -243,7 +245,10 @@ impl Runtime {
     /// Every change of a run's state starts here.
     fn observe(&mut self, id: RunId, observation: Observation) {
         // An exit that came before a stop or a deadline is the run's own.
-        if matches!(observation, Observation::Stop(_) | Observation::Tick | Observation::Output(_)) {
+        if matches!(
+            observation,
+            Observation::Stop(_) | Observation::Cancel | Observation::Tick | Observation::Output(_)
+        ) {
             self.check_main(id);
         }
         self.runs.tree.observe(id, observation, clock::now());

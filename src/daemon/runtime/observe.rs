@@ -46,6 +46,7 @@ impl Runtime {
         }
         if let Some(record) = self.runs.tree.node(id).map(|node| node.record.clone()) {
             self.metrics.count_end(&record.life);
+            record.keep.inspect(|_| self.watch.set(Timer::Keep(id), None));
             self.commits.add_end(record);
         }
         self.thaw_for_subagents(id);
@@ -153,6 +154,11 @@ impl Runtime {
         match self.runs.tree.get(id).map(|record| owners::after_death(role, record)) {
             None | Some(Consequence::Nothing) => {}
             Some(Consequence::Stop) => self.observe(id, Observation::Stop(Order::new(Cause::OwnerDied))),
+            Some(Consequence::Kill) => {
+                let at_once = Order { kill_at: Some(clock::mono()), ..Order::new(Cause::OwnerDied) };
+                self.observe(id, Observation::Stop(at_once));
+            }
+            Some(Consequence::LoseRelay) => self.lose_relay(id),
             Some(Consequence::SettleLaunch) => self.settle_launch(id),
             Some(Consequence::ReadStatus) => self.main_ended(id, None, clock::now()),
         }

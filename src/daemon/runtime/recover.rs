@@ -215,6 +215,7 @@ impl Runtime {
                 }
             }
             self.wake_client(id);
+            self.review_keep(id);
             self.observe(id, Observation::Retry);
             self.release_soon(id);
         }

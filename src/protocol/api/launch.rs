@@ -127,6 +127,12 @@ pub struct Launch {
     /// The caller will fork the command itself, and report on it to `/process`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: bool,
+    /// The caller is `vigil wrap`, and reports to `/wrap`. Its death kills the run, and no environment is stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wrap: bool,
+    /// With `wrap`: once the caller's host has gone, wait this long for another `vigil wrap` to take the run back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Span>,
 }
 
 /// Changes to an agent's stored environment: the body of `POST /v1/runs/{ref}/start`, which may be empty.
@@ -171,13 +177,13 @@ pub struct Relaunch {
 
 impl Relaunch {
     /// The request for this stop, and then a start with these changes.
-    pub fn new(Stop { grace, reason, main_first, if_idle, wait }: Stop, changes: EnvChanges) -> Self {
+    pub fn new(Stop { grace, reason, main_first, if_idle, wait, turn: _ }: Stop, changes: EnvChanges) -> Self {
         Self { grace, reason, main_first, if_idle, wait, env: changes.env, unset_env: changes.unset_env }
     }
 
     pub(crate) fn split(self) -> (Stop, EnvChanges) {
         let Self { grace, reason, main_first, if_idle, wait, env, unset_env } = self;
-        (Stop { grace, reason, main_first, if_idle, wait }, EnvChanges { env, unset_env })
+        (Stop { grace, reason, main_first, if_idle, wait, turn: false }, EnvChanges { env, unset_env })
     }
 }
 
@@ -250,6 +256,18 @@ pub enum ProcessReport {
         /// Its result.
         exit: Exit,
     },
+}
+
+/// What `vigil wrap` reports: the body of `POST /v1/runs/{ref}/wrap`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "step", rename_all = "snake_case", deny_unknown_fields)]
+pub enum WrapReport {
+    /// The caller takes a kept run back. An earlier `vigil wrap` that still has it is killed.
+    Took,
+    /// It is about to pass on a signal that asks the command to end. An end within the run's grace is then `stopped`.
+    Cancelled,
+    /// Its host has died or let go. A kept run waits for the next one, and any other is stopped.
+    Left,
 }
 
 /// Records a process that vigil did not launch: the body of `POST /v1/tracked`.

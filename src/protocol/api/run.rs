@@ -263,6 +263,9 @@ pub struct Stop {
     /// Refuse with `agent_busy` while an item is open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub if_idle: bool,
+    /// End only the processes and subagents that the open turn started, and close it as `interrupted`. The run goes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: bool,
     /// Answer `still_stopping` if processes outlive this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Span>,
