@@ -10,8 +10,8 @@ use crate::config::manifest;
 
 /// Bring agents in line with a manifest
 ///
-/// New agents are launched, changed ones are replaced, and the rest are left alone. An invalid
-/// manifest changes nothing.
+/// New agents are launched, changed ones are replaced, and the rest are left alone. A change of labels
+/// alone touches no process. An invalid manifest changes nothing.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A manifest:
   [agents.worker]

@@ -1,8 +1,11 @@
 //! `vigil events`.
 
+use std::str::FromStr;
+
 use super::context::to_json;
-use super::{Context, Outcome, describe, output, status, text};
-use crate::api::{Cursor, Event};
+use super::{Context, Outcome, describe, each, output, status, text};
+use crate::api::{Code, Cursor, Event, Result, Run, When, kinds, labels};
+use crate::client::Client;
 
 /// Print what has happened, one numbered event to a line
 ///
@@ -11,24 +14,78 @@ use crate::api::{Cursor, Event};
 #[command(after_help = "Examples:
   vigil events --agent fixer
   vigil events -f --kind run.crashed --json
-  vigil events --since 120")]
+  vigil events -f --since now
+  vigil events --since 1h --label team=web")]
 pub struct Args {
-    /// Begin after this event: SEQ, or EPOCH:SEQ, which also detects a restored database
-    #[arg(long, value_name = "CURSOR")]
-    since: Option<Cursor>,
+    /// Begin now, at a time, or a duration ago; or after an event: SEQ, or EPOCH:SEQ, which detects a restored database
+    #[arg(long, value_name = "WHEN")]
+    since: Option<Since>,
     /// Go on with each new event
     #[arg(short, long)]
     follow: bool,
     /// Only this kind, such as run.crashed, or all of run, item, agent or daemon; may be repeated
-    #[arg(long)]
+    #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
     /// Only those of the agent with this name, or of the run with this id
-    #[arg(long, value_name = "REF")]
+    #[arg(long, value_name = "REF", value_parser = each::reference)]
     agent: Option<String>,
+    /// Only those of runs with this label; may be repeated, and all must match
+    #[arg(short, long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
 }
 
-pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let (client, since) = (cx.client()?, args.since.clone());
+#[derive(Clone, Debug)]
+enum Since {
+    Event(Cursor),
+    Time(When),
+}
+
+impl FromStr for Since {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        // `20260102` is an event's number and no date, while `2026-01-02T03:04` is a time and no cursor.
+        let time = given.parse().ok().filter(|_| given.parse::<u64>().is_err()).map(Self::Time);
+        let wrong = || format!("{given:?} is not a cursor or a time; write now, 1h, 2026-01-02, SEQ or EPOCH:SEQ");
+        time.or_else(|| given.parse().ok().map(Self::Event)).ok_or_else(wrong)
+    }
+}
+
+/// A warning for a kind that this version never records. It is no error, since a newer daemon may.
+fn doubt_about(kind: &String) -> Option<String> {
+    let known = kinds::all();
+    let likeness = |name: &str| {
+        let (kind, short) = (kind.to_lowercase(), name.rsplit('.').next().unwrap_or(name));
+        strsim::jaro_winkler(&kind, name).max(strsim::jaro_winkler(&kind, short))
+    };
+    let nearest = known.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (!known.contains(kind)).then(|| format!("no event has the kind {kind:?}; did you mean {nearest}?"))
+}
+
+/// What events call the agent or run. One that is not there may have been removed, or may be yet to come.
+async fn in_full(client: &Client, reference: String) -> Result<String> {
+    match client.inspect(&reference).await {
+        Ok(run) if run.name != reference => return Ok(run.id.to_string()),
+        Err(error) if error.code == Code::NotFound => {
+            output::warn([&format!("there is no agent or run {reference:?} now")])
+        }
+        Err(error) if matches!(error.code, Code::Invalid | Code::DaemonUnreachable) => return Err(error),
+        Ok(_) | Err(_) => {}
+    }
+    Ok(reference)
+}
+
+pub async fn run(mut args: Args, cx: &Context) -> Outcome {
+    output::warn(&args.kind.iter().filter_map(doubt_about).collect::<Vec<_>>());
+    let client = cx.client()?;
+    let since = match args.since.take() {
+        Some(Since::Time(time)) => Some(client.cursor_at(time).await?),
+        Some(Since::Event(cursor)) => Some(cursor),
+        None => None,
+    };
+    if let Some(reference) = args.agent.take() {
+        args.agent = Some(in_full(&client, reference).await?);
+    }
     let mut events = if args.follow { client.follow(since) } else { client.events(since) };
     let copy = async {
         while let Some(event) = events.next().await? {
@@ -50,7 +107,10 @@ impl Args {
         let is_kind = |kind: &String| *kind == event.kind || event.kind.split('.').next() == Some(kind);
         let is_agent =
             |agent: &String| event.run.as_ref().is_some_and(|run| run.name == *agent || agent.parse() == Ok(run.id));
-        (self.kind.is_empty() || self.kind.iter().any(is_kind)) && self.agent.as_ref().is_none_or(is_agent)
+        (self.kind.is_empty() || self.kind.iter().any(is_kind))
+            && self.agent.as_ref().is_none_or(is_agent)
+            && (self.label.is_empty()
+                || event.run.as_ref().is_some_and(|run| labels::include(&run.labels, &self.label)))
     }
 }
 
@@ -58,12 +118,23 @@ fn line(event: &Event) -> String {
     let subject = event.run.as_ref().map(|run| format!("{} {}", run.id, run.name)).unwrap_or_default();
     let detail = match (&event.item, &event.run) {
         (Some(item), _) => format!("{} {} {}", item.kind, item.id, item.title.as_deref().unwrap_or_default()),
-        (None, Some(run)) if event.kind.starts_with("run.") => {
-            run.error.clone().unwrap_or_else(|| describe::result(run))
-        }
-        (None, _) => String::new(),
+        (None, Some(run)) => event.kind.strip_prefix("run.").map(|news| detail(news, run)).unwrap_or_default(),
+        (None, None) => String::new(),
     };
     text::escape(
         format!("{:<5} {}  {:<16} {subject}  {detail}", event.seq, text::clock(event.time), event.kind).trim_end(),
     )
+}
+
+fn detail(news: &str, run: &Run) -> String {
+    match news {
+        "activity" => run.activity.map(|activity| activity.to_string()).unwrap_or_default(),
+        "relabelled" => run.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", "),
+        "restart_waiting" => run.restart_waits.clone().unwrap_or_default(),
+        _ => {
+            let result = run.error.clone().or(Some(describe::result(run)).filter(|result| !result.is_empty()));
+            let gave_up = run.restart_gave_up.as_ref().map(|why| format!("restart gave up: {why}"));
+            [result, describe::left_behind(run), gave_up].into_iter().flatten().collect::<Vec<_>>().join("; ")
+        }
+    }
 }

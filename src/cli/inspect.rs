@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::each::Target;
 use super::table::{self, Field, Table};
 use super::{Context, Outcome, describe, text, tree};
-use crate::api::{Limits, Process, Restart, Run, Usage};
+use crate::api::{LeftBehind, Limits, Process, Restart, Run, Usage};
 
 /// Show one run, with its open items, its processes and what it used
 #[derive(Debug, clap::Args)]
@@ -25,6 +25,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         let items = run.items.as_deref().filter(|items| !items.is_empty());
         sections.extend(items.map(|items| describe::items(items, &HashMap::new()).to_string()));
         sections.extend(run.processes.as_deref().filter(|all| !all.is_empty()).map(processes));
+        sections.extend((!run.left_behind.is_empty()).then(|| left_behind(&run.left_behind)));
         sections.join("\n\n")
     })
 }
@@ -41,6 +42,10 @@ fn outcome(run: &Run) -> Vec<Line> {
     let when = |time| format!("{} ({})", text::clock(time), text::relative(time, now));
     let ended =
         run.ended_at.map(|end| format!("{}, after {}", when(end), describe::lifetime(run.started_at, Some(end), now)));
+    let restart = describe::restart(run, now).map(|(word, why)| match why {
+        Some(_) => describe::because(&word, why),
+        None => format!("next {word}"),
+    });
     let policy = (run.restart != Restart::Never).then(|| run.restart.to_string());
     vec![
         ("name", run.name.as_str().into()),
@@ -55,7 +60,7 @@ fn outcome(run: &Run) -> Vec<Line> {
         ("health", run.health.into()),
         ("started", when(run.started_at).into()),
         ("ended", ended.into()),
-        ("restart", list([policy, run.next_restart_at.map(|due| format!("next {}", text::due(due, now)))])),
+        ("restart", list([policy, restart])),
     ]
 }
 
@@ -106,4 +111,9 @@ fn processes(all: &[Process]) -> String {
         [process.pid.to_string().into(), format!("{branch}{}", text::command(&process.command)).into()]
     });
     Table { headings: ["PID", "COMMAND"], rows: rows.collect() }.to_string()
+}
+
+fn left_behind(all: &[LeftBehind]) -> String {
+    let rows = all.iter().map(|process| [process.pid.to_string().into(), text::command(&process.command).into()]);
+    Table { headings: ["PID", "LEFT BEHIND"], rows: rows.collect() }.to_string()
 }

@@ -1,6 +1,6 @@
 //! `vigil item`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 
@@ -8,7 +8,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::{Context, Outcome, describe, each};
 use crate::api::{
-    Code, Data, EndItem, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result, RunFilter, SELF_REF, Span, limits,
+    Code, Data, EndItem, HistoryFilter, Item, ItemFilter, ItemKind, ItemState, OpenItem, Page, Result, Run, RunFilter,
+    SELF_REF, Span, When, limits,
 };
 
 /// Record the turns, commands and tool calls inside a run
@@ -52,12 +53,15 @@ enum Action {
     /// List items, open and closed, as a tree
     #[command(
         visible_alias = "list",
-        after_help = "Examples:\n  vigil item ls fixer\n  vigil item ls --open --kind turn"
+        after_help = "Examples:\n  vigil item ls fixer\n  vigil item ls fixer --all\n  vigil item ls --open --kind turn"
     )]
     Ls {
         /// The agent or run [default: all]
         #[arg(value_name = "REF", value_parser = each::reference)]
         reference: Option<String>,
+        /// Those of the agent's earlier attempts too
+        #[arg(short, long)]
+        all: bool,
         /// Only open ones
         #[arg(long)]
         open: bool,
@@ -182,7 +186,13 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
             let end = EndItem { state, result: read_data("--result", result)? };
             print_state(cx, &cx.client()?.end_item(&item.id, &end).await?)
         }
-        Action::Ls { reference, open, kind, key, session } => {
+        Action::Ls { reference: Some(agent), all: true, open, kind, key, session } => {
+            let (client, filter) = (cx.client()?, ItemFilter { run: None, kind, key, session, open });
+            let items = client.items_of_agent(&agent, &filter).await?;
+            let runs = if cx.json { Vec::new() } else { client.history(&agent).await? };
+            cx.print(&items, || table(&items, runs))
+        }
+        Action::Ls { reference, open, kind, key, session, .. } => {
             list(cx, &ItemFilter { run: reference, kind, key, session, open }).await
         }
     }
@@ -196,12 +206,27 @@ pub fn print_state(cx: &Context, item: &Item) -> Outcome {
 pub async fn list(cx: &Context, filter: &ItemFilter) -> Outcome {
     let client = cx.client()?;
     let items = client.items(filter).await?;
-    let mut agents = HashMap::new();
+    let mut runs = Vec::new();
     if !cx.json && filter.run.is_none() {
-        // An agent's earlier runs are not in the list, and show their ids.
-        agents.extend(items.iter().map(|item| (item.run, item.run.to_string())));
-        let latest = client.runs(&RunFilter { all: true, ..RunFilter::default() }).await?;
-        agents.extend(latest.into_iter().map(|run| (run.id, run.name)));
+        runs = client.runs(&RunFilter { all: true, ..RunFilter::default() }).await?;
+        let latest: HashSet<_> = runs.iter().map(|run| run.id).collect();
+        if let Some(since) = items.iter().filter(|item| !latest.contains(&item.run)).map(|item| item.started_at).min() {
+            let earlier = HistoryFilter { since: Some(When::At(since)), ..HistoryFilter::default() };
+            // With an older daemon they show their ids.
+            runs.extend(client.all_history(&earlier, &Page::default()).await.unwrap_or_default());
+        }
     }
-    cx.print(&items, || describe::items(&items, &agents))
+    cx.print(&items, || table(&items, runs))
+}
+
+/// Each item shows its agent, unless `runs` is empty. An attempt before the latest is written `fixer#2`.
+fn table(items: &[Item], mut runs: Vec<Run>) -> String {
+    runs.sort_by_key(|run| run.attempt);
+    let latest: HashMap<_, _> = runs.iter().map(|run| (&run.name, run.attempt)).collect();
+    let name = |run: &Run| match latest[&run.name] == run.attempt {
+        true => run.name.clone(),
+        false => format!("{}#{}", run.name, run.attempt),
+    };
+    let ids = items.iter().filter(|_| !runs.is_empty()).map(|item| (item.run, item.run.to_string()));
+    describe::items(items, &ids.chain(runs.iter().map(|run| (run.id, name(run)))).collect()).sparing(&["SESSION"])
 }

@@ -24,10 +24,12 @@ mod inspect;
 mod item;
 mod keeper;
 mod kill;
+mod label;
 mod logs;
 mod manual;
 mod output;
 mod pause;
+mod place;
 mod probe;
 mod prune;
 mod ps;
@@ -110,6 +112,7 @@ enum Verb {
     Kill(kill::Args),
     Pause(pause::Args),
     Resume(resume::Args),
+    Label(label::Args),
     Archive(archive::Args),
     Rm(rm::Args),
     Prune(prune::Args),
@@ -232,6 +235,7 @@ fn dispatch(verb: Verb, cx: &Context) -> Outcome {
         Verb::Kill(args) => block_on(kill::run(args, cx)),
         Verb::Pause(args) => block_on(pause::run(args, cx)),
         Verb::Resume(args) => block_on(resume::run(args, cx)),
+        Verb::Label(args) => block_on(label::run(args, cx)),
         Verb::Archive(args) => block_on(archive::run(args, cx)),
         Verb::Rm(args) => block_on(rm::run(args, cx)),
         Verb::Prune(args) => block_on(prune::run(args, cx)),

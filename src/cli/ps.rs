@@ -1,8 +1,11 @@
 //! `vigil ps`.
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
 use super::table::{Field, Table};
-use super::{Context, Outcome, describe, text, tree};
-use crate::api::{Run, RunFilter, Time};
+use super::{Context, Outcome, describe, place, text, tree};
+use crate::api::{Activities, Run, RunFilter, StateFilter, States, Time};
 
 /// List agents as a tree, with their live subagents
 ///
@@ -10,40 +13,81 @@ use crate::api::{Run, RunFilter, Time};
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil ps
+  vigil ps --activity waiting,idle
   vigil ps --live --label team=web
-  vigil ps --json | jq -r '.[] | select(.state == "crashed").name'"#)]
+  vigil ps --state crashed,lost --json | jq -r '.[].name'"#)]
 pub struct Args {
-    /// Only live runs
-    #[arg(long)]
-    live: bool,
+    #[command(flatten)]
+    filter: Filter,
     /// Archived agents and ended subagents too
     #[arg(short, long)]
     all: bool,
-    /// Only runs with this label; may be repeated, and all must match
-    #[arg(short, long, value_name = "KEY[=VALUE]")]
-    label: Vec<String>,
     /// Print only the runs' ids
     #[arg(short, long)]
     quiet: bool,
 }
 
-pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let Args { live, all, label, quiet } = args;
-    let runs = cx.client()?.runs(&RunFilter { live, all, label }).await?;
+// What `ps` and `top` both choose by.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Filter {
+    /// Only live runs
+    #[arg(long)]
+    live: bool,
+    /// Only runs with this label; may be repeated, and all must match
+    #[arg(short, long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
+    /// Only runs in one of these states, such as crashed,lost
+    #[arg(long, value_name = "S[,S]")]
+    state: Vec<States>,
+    /// Only runs that are waiting, working or idle, or any of several
+    #[arg(long, value_name = "A[,A]")]
+    activity: Vec<Activities>,
+}
+
+impl Filter {
+    pub fn into_query(self) -> (RunFilter, StateFilter) {
+        let state = self.state.into_iter().reduce(|all, more| States([all.0, more.0].concat()));
+        let activity = self.activity.into_iter().reduce(|all, more| Activities([all.0, more.0].concat()));
+        (RunFilter { live: self.live, all: false, label: self.label }, StateFilter { state, activity })
+    }
+}
+
+pub async fn run(Args { filter, all, quiet }: Args, cx: &Context) -> Outcome {
+    let (filter, states) = filter.into_query();
+    let runs = cx.client()?.runs_in(&RunFilter { all, ..filter }, &states).await?;
     if quiet {
         let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
         return cx.print(&ids, || ids.join("\n"));
     }
     cx.print(&runs, || {
         let (now, arranged) = (text::now(), tree::arrange(&runs, |run| (run.id, run.parent)));
-        Table {
-            headings: ["NAME", "RUN", "STATE", "DETAIL", "HEALTH", "WHEN", "RESTART", "COMMAND"],
-            rows: arranged.iter().map(|(branch, run)| row(branch, run, now)).collect(),
-        }
+        let places = if cx.host().is_none() { Places::of(&runs) } else { Places::default() };
+        let rows = arranged.iter().map(|(branch, run)| row(branch, run, &places, now)).collect();
+        Table { headings: HEADINGS, rows }.sparing(&["DIRECTORY", "RUN", "BRANCH", "WHEN", "HEALTH"])
     })
 }
 
-fn row(branch: &str, run: &Run, now: Time) -> [Field; 8] {
+/// What this machine's files say of the runs' directories.
+#[derive(Default)]
+struct Places<'a> {
+    home: Option<PathBuf>,
+    branches: HashMap<&'a Path, Option<String>>,
+}
+
+impl<'a> Places<'a> {
+    fn of(runs: &'a [Run]) -> Self {
+        let mut branches = HashMap::new();
+        for dir in runs.iter().filter_map(place::of_live) {
+            branches.entry(dir).or_insert_with(|| place::branch(dir));
+        }
+        Self { home: std::env::home_dir(), branches }
+    }
+}
+
+const HEADINGS: [&str; 11] =
+    ["NAME", "RUN", "STATE", "ACTIVITY", "DETAIL", "HEALTH", "WHEN", "RESTART", "BRANCH", "DIRECTORY", "COMMAND"];
+
+fn row(branch: &str, run: &Run, places: &Places<'_>, now: Time) -> [Field; 11] {
     let mark = if run.archived {
         " (archived)"
     } else if run.background {
@@ -51,19 +95,32 @@ fn row(branch: &str, run: &Run, now: Time) -> [Field; 8] {
     } else {
         ""
     };
-    let result = Some(describe::result(run)).filter(|result| !result.is_empty());
     let when = match run.ended_at {
         Some(ended_at) => text::relative(ended_at, now),
         None => format!("up {}", describe::lifetime(run.started_at, None, now)),
     };
+    let directory =
+        |dir: &Path| Field::from(place::directory(dir, places.home.as_deref())).or_just(place::last_part(dir));
     [
         format!("{branch}{}{mark}", run.name).into(),
-        run.id.to_string().into(),
+        run.id.into(),
         run.state.into(),
-        result.or(run.pid.map(|pid| format!("pid {pid}"))).into(),
+        Field::from(describe::activity(run, now)).coloured_for(run.activity),
+        detail(run),
         run.health.into(),
         when.into(),
-        run.next_restart_at.map(|due| text::due(due, now)).into(),
+        describe::restart(run, now).map(|(word, why)| Field::from(describe::because(&word, why)).or_just(word)).into(),
+        place::of_live(run).and_then(|dir| places.branches.get(dir)?.clone()).into(),
+        run.cwd.as_ref().map(|dir| directory(dir.as_ref())).into(),
         text::command(&run.command).into(),
     ]
+}
+
+fn detail(run: &Run) -> Field {
+    let result = describe::result(run);
+    if result.is_empty() {
+        return Field::from(run.pid.map(|pid| format!("pid {pid}"))).or_just("");
+    }
+    let whole = [Some(result.clone()), describe::left_behind(run)].into_iter().flatten().collect::<Vec<_>>().join(", ");
+    Field::from(whole).or_just(result.split(',').next().unwrap_or_default())
 }

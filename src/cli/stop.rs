@@ -1,8 +1,10 @@
 //! `vigil stop`.
 
-use super::each::Targets;
+use std::collections::HashSet;
+
+use super::each::Selection;
 use super::{Context, Outcome, describe};
-use crate::api::{Span, Stop};
+use crate::api::{Activity, Run, Span, Stop};
 
 /// End runs and their subagents: TERM, then KILL after the grace
 ///
@@ -13,10 +15,10 @@ use crate::api::{Span, Stop};
   vigil stop fixer
   vigil stop --turn fixer
   vigil stop fixer reviewer --grace 30s --reason "end of shift"
-  vigil stop $(vigil ps --live --quiet --label team=web)"#)]
+  vigil stop -l team=web"#)]
 pub struct Args {
     #[command(flatten)]
-    targets: Targets,
+    selection: Selection,
     /// End only the processes and subagents that the open turn started, and leave the agent
     #[arg(long, conflicts_with_all = ["main_first", "if_idle"])]
     turn: bool,
@@ -26,7 +28,19 @@ pub struct Args {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (client, stop) = (cx.client()?, Stop { turn: args.turn, ..args.manner.into() });
-    args.targets.together(cx, async |reference| client.stop(reference, &stop).await, describe::summary).await
+    let targets = args.selection.targets(cx, if args.turn { keep_busy } else { keep_stoppable }).await?;
+    targets.together(cx, async |reference| client.stop(reference, &stop).await, describe::summary).await
+}
+
+fn keep_busy(runs: &mut Vec<Run>) {
+    runs.retain(|run| matches!(run.activity, Some(Activity::Working | Activity::Waiting)));
+}
+
+/// Keeps the runs that are live or are to be restarted, but for subagents that their parent's stop takes.
+fn keep_stoppable(runs: &mut Vec<Run>) {
+    let live: HashSet<_> = runs.iter().filter(|run| run.state.is_live()).map(|run| run.id).collect();
+    runs.retain(|run| run.state.is_live() || run.next_restart_at.is_some());
+    runs.retain(|run| run.parent.is_none_or(|parent| !live.contains(&parent)));
 }
 
 #[derive(Debug, clap::Args)]

@@ -1,15 +1,16 @@
-//! Tables and lists of fields, coloured and cut to width on a terminal.
+//! Tables and lists of fields, coloured and fitted to the width of a terminal.
 
 use std::fmt;
 
-use comfy_table::{Attribute, Cell, Color, ColumnConstraint, Row, Width, presets};
+use comfy_table::{Attribute, Cell, Color, presets};
+use unicode_width::UnicodeWidthStr;
 
 use super::{output, text};
-use crate::api::{Health, ItemState, State};
+use crate::api::{Activity, Health, ItemState, RunId, State};
 
 const GAP: u16 = 2;
-/// The last column is never cut below this, even if lines must wrap for it.
-const LAST_COLUMN_MIN: u16 = 12;
+/// No column is cut below this, even if lines must wrap for it.
+const COLUMN_MIN: usize = 12;
 /// The characters that are shown of one cell off a terminal. A command can hold megabytes of prompt, and every
 /// row is padded to the widest.
 const CELL_MAX: usize = 500;
@@ -17,18 +18,29 @@ const CELL_MAX: usize = 500;
 const FIELD_MAX: usize = 30_000;
 
 /// One cell's text, already escaped, and its colour.
-#[derive(Debug, Default, PartialEq)]
-pub struct Field(String, Option<Color>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Field {
+    text: String,
+    colour: Option<Color>,
+    brief: Option<String>,
+}
+
+impl From<RunId> for Field {
+    fn from(id: RunId) -> Self {
+        let id = id.to_string();
+        Self::from(id.as_str()).or_just(text::short_id(&id))
+    }
+}
 
 impl From<String> for Field {
     fn from(content: String) -> Self {
-        Self(text::escape(&content), None)
+        content.as_str().into()
     }
 }
 
 impl From<&str> for Field {
     fn from(content: &str) -> Self {
-        Self(text::escape(content), None)
+        Self::coloured(text::escape(content), None)
     }
 }
 
@@ -46,7 +58,7 @@ impl From<State> for Field {
             State::Crashed | State::Error | State::Lost => Some(Color::DarkRed),
             State::Exited | State::Stopped => None,
         };
-        Self(state.to_string(), colour)
+        Self::coloured(state, colour)
     }
 }
 
@@ -58,7 +70,7 @@ impl From<ItemState> for Field {
             ItemState::Failed | ItemState::Denied | ItemState::Interrupted => Some(Color::DarkRed),
             ItemState::Completed | ItemState::Cancelled | ItemState::Allowed | ItemState::Expired => None,
         };
-        Self(state.to_string(), colour)
+        Self::coloured(state, colour)
     }
 }
 
@@ -69,18 +81,36 @@ impl From<Health> for Field {
             Health::Unhealthy => Some(Color::DarkRed),
             Health::Unknown => None,
         };
-        Self(health.to_string(), colour)
+        Self::coloured(health, colour)
     }
 }
 
 impl Field {
+    fn coloured(content: impl ToString, colour: Option<Color>) -> Self {
+        Self { text: content.to_string(), colour, brief: None }
+    }
+
+    /// Gives it a shorter form, for a terminal that lacks the room.
+    pub fn or_just(self, brief: impl AsRef<str>) -> Self {
+        Self { brief: Some(text::escape(brief.as_ref())), ..self }
+    }
+
+    pub fn coloured_for(self, activity: Option<Activity>) -> Self {
+        let colour = activity.and_then(|activity| match activity {
+            Activity::Waiting => Some(Color::Yellow),
+            Activity::Working => Some(Color::DarkGreen),
+            Activity::Idle => None,
+        });
+        Self { colour, ..self }
+    }
+
     /// The first `most` characters.
     fn cell(&self, most: usize) -> Cell {
-        let cell = match self.0.char_indices().nth(most) {
-            Some((end, _)) => Cell::new(format!("{}…", &self.0[..end])),
-            None => Cell::new(if self.0.is_empty() { "-" } else { &self.0 }),
+        let cell = match self.text.char_indices().nth(most) {
+            Some((end, _)) => Cell::new(format!("{}…", &self.text[..end])),
+            None => Cell::new(if self.text.is_empty() { "-" } else { &self.text }),
         };
-        match self.1 {
+        match self.colour {
             Some(colour) => cell.fg(colour),
             None => cell,
         }
@@ -95,37 +125,102 @@ pub struct Table<const N: usize> {
 
 impl<const N: usize> fmt::Display for Table<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_used = |column: &usize| self.rows.is_empty() || self.rows.iter().any(|row| !row[*column].0.is_empty());
-        let used: Vec<usize> = (0..N).filter(is_used).collect();
-        let most = output::columns().map_or(CELL_MAX, usize::from);
-        let mut table = borderless();
-        table.set_header(used.iter().map(|column| Cell::new(self.headings[*column]).add_attribute(Attribute::Bold)));
-        for fields in &self.rows {
-            let mut row = Row::from(used.iter().map(|column| fields[*column].cell(most)));
-            row.max_height(1);
-            table.add_row(row);
-        }
-        if let Some(width) = output::columns() {
-            cut_last_column(&mut table, width);
-        }
-        f.write_str(&render(table))
+        f.write_str(&self.sparing(&[]))
     }
 }
 
-fn cut_last_column(table: &mut comfy_table::Table, width: u16) {
-    let others = table.column_max_content_widths().into_iter().rev().skip(1);
-    let room = others.fold(width, |room, taken| room.saturating_sub(taken.saturating_add(GAP)));
-    if let Some(last) = table.column_iter_mut().last() {
-        // No text holds a NUL, so it is cut in mid-word and not at the last space that fits.
-        last.set_delimiter('\0');
-        last.set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(room.max(LAST_COLUMN_MIN))));
+impl<const N: usize> Table<N> {
+    /// The table as text. A terminal that is too narrow loses the `spare` columns, in that order.
+    pub fn sparing(&self, spare: &[&str]) -> String {
+        self.within(output::columns().map(usize::from), spare)
     }
+
+    fn within(&self, width: Option<usize>, spare: &[&str]) -> String {
+        let column = |(index, heading): (usize, &&'static str)| Column {
+            heading,
+            fields: self.rows.iter().map(|row| row[index].clone()).collect(),
+        };
+        let mut columns: Vec<_> = self.headings.iter().enumerate().map(column).filter(Column::is_used).collect();
+        width.inspect(|width| fit(&mut columns, *width, spare));
+        let mut table = borderless();
+        table.set_header(columns.iter().map(|column| Cell::new(column.heading).add_attribute(Attribute::Bold)));
+        for row in 0..self.rows.len() {
+            table.add_row(columns.iter().map(|column| column.fields[row].cell(CELL_MAX.max(width.unwrap_or(0)))));
+        }
+        render(table)
+    }
+}
+
+struct Column {
+    heading: &'static str,
+    fields: Vec<Field>,
+}
+
+impl Column {
+    fn is_used(&self) -> bool {
+        self.fields.is_empty() || self.fields.iter().any(|field| !field.text.is_empty())
+    }
+
+    fn width(&self) -> usize {
+        self.fields.iter().map(|field| field.text.width()).fold(self.heading.len(), usize::max)
+    }
+
+    fn abridge(&mut self) {
+        for field in &mut self.fields {
+            field.text = field.brief.take().unwrap_or_else(|| std::mem::take(&mut field.text));
+        }
+    }
+
+    fn cut(&mut self, width: usize, cut: fn(&str, usize) -> String) {
+        self.fields.iter_mut().for_each(|field| field.text = cut(&field.text, width));
+    }
+}
+
+/// The room that all but the last column take.
+fn taken(columns: &[Column]) -> usize {
+    let before_last = &columns[..columns.len().saturating_sub(1)];
+    before_last.iter().filter(|column| column.is_used()).map(|column| column.width() + usize::from(GAP)).sum()
+}
+
+/// Gives up what matters least first: long forms, then spare columns, then the middles of the widest cells.
+fn fit(columns: &mut Vec<Column>, width: usize, spare: &[&str]) {
+    let excess = |columns: &[Column]| {
+        (taken(columns) + columns.last().map_or(0, |last| last.width().min(COLUMN_MIN))).saturating_sub(width)
+    };
+    for index in (0..columns.len()).rev() {
+        if excess(columns) > 0 {
+            columns[index].abridge();
+        }
+    }
+    columns.retain(Column::is_used);
+    // One long name is not to cost every row its other columns.
+    if excess(columns) > 0 {
+        columns
+            .iter_mut()
+            .rev()
+            .skip(1)
+            .for_each(|column| column.cut(COLUMN_MIN.max(width * 2 / 5), text::without_middle));
+    }
+    for heading in spare {
+        if excess(columns) > 0 {
+            columns.retain(|column| column.heading != *heading);
+        }
+    }
+    for _ in 0..excess(columns) {
+        let widest =
+            columns.iter_mut().rev().skip(1).map(|column| (column.width(), column)).max_by_key(|found| found.0);
+        if let Some((width, column)) = widest.filter(|(width, _)| *width > COLUMN_MIN) {
+            column.cut(width - 1, text::without_middle);
+        }
+    }
+    let room = width.saturating_sub(taken(columns)).max(COLUMN_MIN);
+    columns.last_mut().into_iter().for_each(|last| last.cut(room, text::without_end));
 }
 
 /// A name and a value on each line. A field with no value is left out.
 pub fn fields(fields: impl IntoIterator<Item = (&'static str, Field)>) -> String {
     let mut table = borderless();
-    for (name, value) in fields.into_iter().filter(|(_, value)| !value.0.is_empty()) {
+    for (name, value) in fields.into_iter().filter(|(_, value)| !value.text.is_empty()) {
         table.add_row([Cell::new(name).add_attribute(Attribute::Bold), value.cell(FIELD_MAX)]);
     }
     render(table)
@@ -133,7 +228,7 @@ pub fn fields(fields: impl IntoIterator<Item = (&'static str, Field)>) -> String
 
 fn borderless() -> comfy_table::Table {
     let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING).set_truncation_indicator("…").force_no_tty().style_text_only();
+    table.load_style(presets::NOTHING).force_no_tty().style_text_only();
     if output::has_colour() {
         table.enforce_styling();
     }
@@ -146,4 +241,30 @@ fn render(mut table: comfy_table::Table) -> String {
         column.set_padding((0, if column.index + 1 == count { 0 } else { GAP }));
     }
     table.trim_fmt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_row(name: &str, width: usize) -> String {
+        let directory = Field::from("/home/al/src/fix-login").or_just("fix-login");
+        let row = [name.into(), RunId(0x3f9a_1c07_be52_d648).into(), directory, "claude --model 漢字漢字".into()];
+        let table = Table { headings: ["NAME", "RUN", "DIRECTORY", "COMMAND"], rows: vec![row] };
+        table.within(Some(width), &["DIRECTORY", "RUN"]).lines().nth(1).unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_narrow_terminal_loses_long_forms_then_spare_columns_then_the_middle_of_a_name() {
+        for (name, width, expected) in [
+            ("fixer", 80, "fixer  r_3f9a1c07be52d648  /home/al/src/fix-login  claude --model 漢字漢字"),
+            ("fixer", 57, "fixer  r_3f9a1c07be52d648  fix-login  claude --model 漢…"),
+            ("fixer", 42, "fixer  r_3f9a1c07  fix-login  claude --mo…"),
+            ("fixer", 31, "fixer  r_3f9a1c07  claude --mo…"),
+            ("a-reviewer-with-a-long-name-12", 42, "a-revie…-name-12  r_3f9a1c07  claude --mo…"),
+        ] {
+            assert_eq!(first_row(name, width), expected);
+        }
+        assert!((26..100).all(|width| first_row(&"n".repeat(128), width).width() <= width));
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 use crate::api::{Text, Time};
 
 /// Characters that move the cursor, begin an escape sequence, or reorder the text around them.
@@ -35,6 +37,34 @@ pub fn command(arguments: &[Text]) -> String {
         if bare { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
     });
     quoted.collect::<Vec<_>>().join(" ")
+}
+
+/// Enough of a run's or an item's id to name it among millions.
+pub fn short_id(id: &str) -> &str {
+    id.get(..10).unwrap_or(id)
+}
+
+/// The first of `characters` that fit in `width` columns.
+fn fitting(characters: impl Iterator<Item = char>, mut width: usize) -> Vec<char> {
+    characters.take_while(|c| width.checked_sub(c.width().unwrap_or(0)).map(|left| width = left).is_some()).collect()
+}
+
+/// `text` in at most `width` columns.
+pub fn without_end(text: &str, width: usize) -> String {
+    match text.width() <= width {
+        true => text.to_owned(),
+        false => fitting(text.chars(), width.saturating_sub(1)).into_iter().chain(['…']).collect(),
+    }
+}
+
+/// The same for a name or a path. Replicas and worktrees differ at the end, so that stays.
+pub fn without_middle(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let kept = width.saturating_sub(1);
+    let (head, tail) = (fitting(text.chars(), kept / 2), fitting(text.chars().rev(), kept - kept / 2));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
 /// A duration in its two largest units: `250ms`, `42s`, `3m07s`, `5h12m`, `3d04h`.
@@ -87,6 +117,13 @@ pub fn bytes(count: u64) -> String {
             format!("{:.1} {unit}", count as f64 / 1024u64.pow(power) as f64)
         }
     }
+}
+
+/// The same in at most five columns: `1.5M`, `412M`.
+pub fn short_bytes(count: u64) -> String {
+    let power = count.checked_ilog(1024).unwrap_or(0).min(5);
+    let (amount, unit) = (count as f64 / 1024u64.pow(power) as f64, ["B", "K", "M", "G", "T", "P"][power as usize]);
+    if amount < 10.0 && power > 0 { format!("{amount:.1}{unit}") } else { format!("{amount:.0}{unit}") }
 }
 
 /// `1 run`, `3 runs`.

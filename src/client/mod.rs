@@ -24,6 +24,7 @@ mod apply;
 mod daemon;
 mod events;
 mod exchange;
+mod history;
 mod items;
 mod local;
 mod renewal;

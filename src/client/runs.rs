@@ -3,8 +3,8 @@
 use super::exchange::decode;
 use super::{Client, Request, Retry, fresh_key, run_path};
 use crate::api::{
-    Activities, Code, Cursor, EnvChanges, Kill, Launch, Page, Prune, Pruned, Relaunch, Result, Run, RunFilter, RunId,
-    Stop, Track, Until, Wait, header,
+    Activities, Code, Cursor, EnvChanges, Kill, LabelChanges, Launch, Page, Prune, Pruned, Relaunch, Result, Run,
+    RunFilter, RunId, Stop, Track, Until, Wait, header,
 };
 
 impl Client {
@@ -71,10 +71,7 @@ impl Client {
 
     /// As [`Self::snapshot`], for one page of the list.
     pub async fn runs_page(&self, filter: &RunFilter, page: &Page) -> Result<(Vec<Run>, Cursor)> {
-        let flags = [("live", filter.live), ("all", filter.all)].into_iter().filter(|(_, set)| *set);
-        let labels = filter.label.iter().map(|label| ("label", label.as_str()));
-        let query: Vec<_> = flags.map(|(name, _)| (name, "true")).chain(labels).collect();
-        let answer = self.fetch(&Request::get("/v1/runs").query(&query)?.query(page)?).await?;
+        let answer = self.fetch(&Request::runs(filter)?.query(page)?).await?;
         let runs = decode(answer.headers(), answer.body())?;
         let text = |name| answer.headers().get(name)?.to_str().ok();
         let seq = text(header::SEQ).and_then(|seq| seq.parse().ok());
@@ -93,6 +90,7 @@ impl Client {
     }
 
     /// Waits for the run that `reference` means now, even if its agent has a later one by then.
+    /// Only [`Until::Final`] goes on to those.
     pub async fn wait(&self, reference: &str, until: Until) -> Result<Run> {
         self.wait_with(reference, &Wait { until, activity: None }).await
     }
@@ -103,6 +101,11 @@ impl Client {
     }
 
     async fn wait_with(&self, reference: &str, wait: &Wait) -> Result<Run> {
+        // The run may have been deleted by the time that the request is sent again, while its agent goes on.
+        if wait.until == Until::Final {
+            let name = self.inspect(reference).await?.name;
+            return self.call(Request::get(run_path(&name, "/wait")).query(wait)?.retry(Retry::Wait)).await;
+        }
         let id: RunId = match reference.parse() {
             Ok(id) => id,
             Err(_) => self.inspect(reference).await?.id,
@@ -129,6 +132,11 @@ impl Client {
     /// Thaws a paused run.
     pub async fn resume(&self, reference: &str) -> Result<Run> {
         self.set(reference, "/resume").await
+    }
+
+    /// Changes the labels of a run, live or ended. If it is its agent's latest, later runs keep them.
+    pub async fn relabel(&self, reference: &str, changes: &LabelChanges) -> Result<Run> {
+        self.call(Request::post(run_path(reference, "/labels")).json(changes)?.retry(Retry::Safe)).await
     }
 
     /// Hides an ended agent from the list.

@@ -56,11 +56,19 @@ impl Document {
         })
     }
 
+    /// The directory that paths in it are relative to.
+    pub fn dir(&self) -> PathBuf {
+        std::path::absolute(&self.path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default()
+    }
+
     /// A complaint about the value at `keys`, or about the closest table above it that the file has.
     pub fn refuse(&self, keys: &[&str], why: impl Display) -> Error {
         let root = DeTable::parse(&self.text).ok().map(|root| DeValue::Table(root.into_inner()));
         let found = keys.iter().scan(root.as_ref(), |table, key| {
-            let value = (*table)?.get(*key)?;
+            let value = match ((*table)?, key.parse::<usize>()) {
+                (DeValue::Array(array), Ok(index)) => array.get(index)?,
+                (table, _) => table.get(*key)?,
+            };
             *table = Some(value.get_ref());
             Some(value.span().start)
         });

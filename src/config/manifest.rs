@@ -58,24 +58,24 @@ struct Entry {
     healthy_after: Option<Span>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected a shell string, or an array of strings")]
-enum Command {
+pub(super) enum Command {
     Shell(String),
     Arguments(Vec<String>),
 }
 
 /// A value that is used as text. A fraction is not taken, since 3.10 would become 3.1.
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected text; put quotes around the value, or around a key that has a dot")]
-enum Word {
+pub(super) enum Word {
     Text(String),
     Whole(i64),
     Truth(bool),
 }
 
 impl Word {
-    fn text(&self) -> String {
+    pub(super) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Whole(number) => number.to_string(),
@@ -256,7 +256,7 @@ impl Agent<'_> {
 }
 
 /// `path` as seen from `dir`, where `~` is the user's home.
-fn resolve(dir: &Path, path: &Path) -> PathBuf {
+pub(super) fn resolve(dir: &Path, path: &Path) -> PathBuf {
     let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| dir.join(path)).components().collect()
 }

@@ -2,6 +2,7 @@
 
 mod document;
 pub mod manifest;
+pub mod notify;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +26,10 @@ pub struct Config {
     pub capacity: Capacity,
     pub retention: Retention,
     pub access: Access,
+    #[serde(rename = "notify", deserialize_with = "notify::one_or_more")]
+    written_rules: Vec<notify::Written>,
+    #[serde(skip)]
+    pub notify: Vec<notify::Rule>,
 }
 
 /// What a commit survives.
@@ -98,7 +103,8 @@ impl Config {
     }
 
     fn parse(document: &Document) -> Result<Self> {
-        let config: Self = document.parse()?;
+        let mut config: Self = document.parse()?;
+        config.notify = notify::rules(&config.written_rules, document)?;
         let Defaults { memory, cpus, pids, .. } = config.defaults;
         for (table, limits) in [("defaults", Limits { memory, cpus, pids }), ("total", config.total)] {
             check_limits(limits).map_err(|(key, why)| document.refuse(&[table, key], why))?;
@@ -141,6 +147,20 @@ mod tests {
     }
 
     #[test]
+    fn a_notify_rule_reads_the_same_however_it_is_spelt() {
+        let rules = |text: &str| parse(text).unwrap().notify;
+        let clean = rules("[[notify]]\non = ['crashed']\ncommand = ['/bin/sh', '-c', \"a\\nb\"]\nlabels = ['n=1']");
+        assert_eq!((clean.len(), &clean[0].labels[..]), (1, &["n=1".to_owned()][..]));
+        for other in [
+            "\u{feff}[[notify]] \r\non = 'crashed'\r\ncommand = '''\r\na\r\nb'''\r\nlabels = { n = 1 }\r\n",
+            "[notify]\non = ['crashed', 'crashed',]\ncommand = \"a\\nb\"\nlabels = 'n=1'",
+            "[[notify]]\non = 'crashed'\ncommand = \"a\\nb\"\ntimeout = '30 s'\n[notify.labels]\nn = '1'",
+        ] {
+            assert_eq!(rules(other), clean, "{other}");
+        }
+    }
+
+    #[test]
     fn a_pasted_character_that_breaks_a_line_is_named_and_the_value_is_not() {
         for (text, code) in
             [("durability\u{a0}= 'hidden'", "U+00A0"), ("durability = \u{201c}hidden\u{201d}", "U+201C")]
@@ -164,6 +184,16 @@ mod tests {
             (b"[total]\npids = 1\npids = 2", "line 3: pids: duplicate key"),
             (b"[total]\nmemory = 4G", "line 2: memory: "),
             (b"[total]\npids = '2'", "line 2: total.pids: invalid type: string \"2\", expected a whole number"),
+            (
+                b"[[notify]]\non = ['crashd']",
+                "line 2: notify[0].on[0]: unknown value `crashd`; did you mean `crashed`?",
+            ),
+            (b"[[notify]]\non = 'idle'", "line 1: notify[0]: missing field `command`"),
+            (
+                b"[[notify]]\non = 'idle'\ncommand = 'a'\n[[notify]]\non = []\ncommand = 'a'",
+                "line 5: notify.1.on: it is empty",
+            ),
+            (b"[notify]\non = 'idle'\ncommand = []", "line 1: notify.0.command: it is empty"),
             (b"\n# caf\xe9", "line 2: this is not UTF-8"),
         ] {
             let message = parse(text).unwrap_err().message;

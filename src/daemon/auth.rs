@@ -170,12 +170,12 @@ fn need(method: &Method, route: &str) -> Option<Need> {
         ("POST", [Some("/stop" | "/kill" | "/pause" | "/resume" | "/heartbeat" | "/process" | "/items"), _], _)
         | ("POST", [Some("/input" | "/send" | "/claim" | "/wrap" | "/output/taken"), _], _)
         | ("DELETE", [Some("" | "/output"), _], _) => Need::Run,
-        ("POST", [Some("/start" | "/restart" | "/archive"), _], _) => Need::Agent,
+        ("POST", [Some("/start" | "/restart" | "/archive" | "/labels"), _], _) => Need::Agent,
         ("POST", [Some("/attach"), _], _) => Need::Attach,
         ("POST", [_, Some("/begin" | "/end")], _) => Need::Item,
         ("POST", [_, Some("/allow" | "/deny")], _) => Need::Answer,
         ("POST", _, "/v1/runs" | "/v1/commands") => Need::Launch,
-        ("GET", _, "/v1/daemon/inheritance") => Need::Read,
+        ("GET", _, "/v1/daemon/inheritance" | "/v1/history" | "/v1/events/cursor") => Need::Read,
         ("POST", _, "/v1/daemon/retire") => Need::Manage,
         ("POST", _, "/v1/tracked" | "/v1/apply" | "/v1/prune" | "/v1/daemon/stop" | "/v1/daemon/upgrade") => {
             Need::Manage
@@ -198,7 +198,7 @@ pub async fn gate(State(daemon): State<Arc<Daemon>>, request: HttpRequest, next:
     Ok(next.run(HttpRequest::from_parts(parts, body)).await)
 }
 
-async fn check(daemon: &Daemon, need: Need, parts: &mut Parts) -> Result<()> {
+async fn check(daemon: &Arc<Daemon>, need: Need, parts: &mut Parts) -> Result<()> {
     let caller = Caller::from_request_parts(parts, &()).await?;
     let scope = daemon.peek(|runtime| caller.scope(runtime))?;
     match need {
@@ -210,7 +210,7 @@ async fn check(daemon: &Daemon, need: Need, parts: &mut Parts) -> Result<()> {
             scope.allow(Request::Read)
         }
         Need::Item => {
-            let ItemId { id } = ItemId::from_request_parts(parts, &()).await?;
+            let ItemId { id } = ItemId::from_request_parts(parts, daemon).await?;
             daemon.peek(|runtime| {
                 allow(runtime, &scope, Some(runtime.commits.run_of_item(&id)?), |run| Request::Change(run))
             })

@@ -9,6 +9,7 @@ mod commit;
 mod exit_files;
 mod link;
 mod metrics;
+mod notify;
 mod own_files;
 mod prune;
 mod removal;
@@ -104,6 +105,7 @@ async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener
     tokio::spawn(feed_watchdog());
     tokio::spawn(own_files::look_after(daemon.clone(), server.clone()));
     tokio::spawn(prune::enforce_retention(daemon.clone()));
+    let notifier = notify::Notifier::start(&daemon);
     daemon.change(|runtime| runtime.link.begin_serving());
     systemd::ready();
     tracing::info!(version = crate::VERSION, "the daemon is ready");
@@ -120,6 +122,7 @@ async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener
     systemd::stopping();
     daemon.leave();
     server.finish().await;
+    notifier.finish(&daemon).await;
     daemon.change(Runtime::depart);
     tracing::info!("the daemon has stopped");
     Ok(())

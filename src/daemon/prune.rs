@@ -232,7 +232,8 @@ fn delete_some(
         return Ok(true);
     }
     let unwritten = runtime.commits.backlog().first_seq().map_or(u64::MAX, |first| first - 1);
-    let horizon = horizon.map(|horizon| Horizon { kept: horizon.kept.min(unwritten), ..horizon });
+    let needed = unwritten.min(runtime.commits.feed.first_unnotified());
+    let horizon = horizon.map(|horizon| Horizon { kept: horizon.kept.min(needed), ..horizon });
     let next_event = |store: &Store| -> Result<_> {
         Ok(store.oldest_event()?.filter(|event| horizon.is_some_and(|cut| cut.takes(*event))))
     };

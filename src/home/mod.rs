@@ -195,6 +195,16 @@ impl Home {
         self.all_logs().join(run.to_string())
     }
 
+    /// The directory of each `[[notify]]` rule's place among the events.
+    pub fn bookmarks(&self) -> PathBuf {
+        self.0.join("notify")
+    }
+
+    /// What the commands of those rules write to their standard error.
+    pub fn notify_log(&self) -> PathBuf {
+        self.0.join("notify.log")
+    }
+
     /// The directory of the FIFOs that carry detached runs' output.
     pub fn fifos(&self) -> PathBuf {
         self.0.join("fifos")

@@ -43,6 +43,8 @@ pub struct Life {
     health: Option<Health>,
     then: Then,
     replacement: Option<Replacement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cancelled_by: Option<Cause>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +102,7 @@ impl Life {
             health: policy.heartbeat.map(|_| Health::Unknown),
             then: Then::Policy,
             replacement: None,
+            cancelled_by: None,
             policy,
         }
     }
@@ -320,10 +323,13 @@ impl Life {
             (Then::Policy, _) if self.rebooted => at_once,
             (Then::Policy, Restart::OnFailure) if self.state == State::Exited => None,
             (Then::Policy, Restart::OnFailure | Restart::Always) => {
-                let next = self.policy.backoff.after(self.last_end.mono.since(self.started.mono));
-                next.map(|(delay, streak)| Replacement { at: self.last_end + delay, streak, due: false })
+                self.next_backoff().map(|(delay, streak)| Replacement { at: self.last_end + delay, streak, due: false })
             }
         };
+    }
+
+    fn next_backoff(&self) -> Option<(Duration, u32)> {
+        self.policy.backoff.after(self.last_end.mono.since(self.started.mono))
     }
 
     /// Nothing about an ended run changes but its replacement.
@@ -332,8 +338,8 @@ impl Life {
             return;
         };
         match observation {
-            Observation::Stop(Order { then: Then::Stay, .. }) => {
-                self.replacement = None;
+            Observation::Stop(Order { then: Then::Stay, cause, .. }) => {
+                (self.replacement, self.cancelled_by) = (None, Some(cause));
                 effects.push(Effect::Announce(News::RestartCancelled));
             }
             Observation::Rebooted => replacement.at = now,
@@ -451,6 +457,22 @@ impl Life {
 
     pub fn replacement(&self) -> Option<Replacement> {
         self.replacement
+    }
+
+    /// Its `max_restarts`, if that alone is why no run follows it.
+    pub fn restarts_used_up(&self) -> Option<u32> {
+        let is_called_for = match self.policy.restart {
+            Restart::Never => false,
+            Restart::OnFailure => self.state != State::Exited,
+            Restart::Always => true,
+        };
+        let is_up_to_policy = !self.state.is_live() && self.then == Then::Policy && !self.rebooted;
+        self.policy.backoff.max_restarts.filter(|_| is_called_for && is_up_to_policy && self.next_backoff().is_none())
+    }
+
+    /// The cause of the order that cancelled its pending restart.
+    pub fn restart_cancelled_by(&self) -> Option<Cause> {
+        self.cancelled_by
     }
 
     /// The same life once its agent has a newer run.

@@ -121,12 +121,22 @@ pub struct Description {
 /// None if the process is gone.
 pub fn describe(pid: u32) -> Option<Description> {
     let stat = stat(pid).ok()??;
-    let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let command = match line.strip_suffix(b"\0").unwrap_or(&line) {
-        [] => vec![stat.comm.into()],
-        line => line.split(|byte| *byte == 0).map(|argument| OsString::from_vec(argument.to_vec())).collect(),
-    };
+    let command = arguments(pid, usize::MAX).unwrap_or_else(|| vec![stat.comm.into()]);
     Some(Description { pid, parent_pid: stat.ppid as u32, command })
+}
+
+/// A process's arguments, as far as their first `bytes`. None if it shows none, as in its `exec` or its exit.
+pub fn arguments(pid: u32, bytes: usize) -> Option<Vec<OsString>> {
+    let mut line = Vec::new();
+    fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(bytes as u64).read_to_end(&mut line).ok()?;
+    if line.len() == bytes
+        && let Err(cut) = str::from_utf8(&line)
+        && cut.error_len().is_none()
+    {
+        line.truncate(cut.valid_up_to());
+    }
+    let line = Some(line.strip_suffix(b"\0").unwrap_or(&line)).filter(|line| !line.is_empty())?;
+    Some(line.split(|byte| *byte == 0).map(|argument| OsString::from_vec(argument.to_vec())).collect())
 }
 
 /// A process's limit on descriptors.

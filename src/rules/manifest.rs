@@ -57,10 +57,12 @@ pub fn plan(manifest: &str, launch: &Launch, latest: Option<Run>, stored: Option
     };
     let changed = differences(&stored, launch);
     let taken_down = matches!(run.cause, Some(Cause::Requested | Cause::Shutdown)) || run.state == State::Lost;
-    let action = if !changed.is_empty() {
+    let action = if changed.iter().any(|setting| !setting.starts_with("labels.")) {
         ApplyAction::Replace
     } else if run.archived || taken_down && run.next_restart_at.is_none() {
         ApplyAction::Start
+    } else if !changed.is_empty() {
+        ApplyAction::Relabel
     } else {
         ApplyAction::Unchanged
     };

@@ -7,8 +7,11 @@ pub mod cursor;
 pub mod environment;
 pub mod inheritance;
 pub mod items;
+pub mod labels;
 pub mod manifest;
+pub mod notify;
 pub mod owners;
+pub mod prefix;
 mod record;
 pub mod replay;
 pub mod restart;
@@ -18,4 +21,4 @@ pub mod tree;
 pub mod turn;
 pub mod validate;
 
-pub use record::{Declared, Origin, Record, has_labels};
+pub use record::{Declared, Origin, Record};

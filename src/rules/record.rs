@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Doing;
 use super::owners::Keep;
-use crate::api::{Code, Error, Launch, Limits, Result, Run, Text, Usage};
+use crate::api::{Code, Error, Launch, LeftBehind, Limits, Result, Run, Text, Usage, labels};
 use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId, State};
 use crate::protocol::keeper::Streams;
 
@@ -88,14 +88,14 @@ pub struct Record {
     pub digest: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-}
-
-/// Whether `labels` has each of `wanted`, which are `KEY=VALUE` or `KEY`.
-pub fn has_labels(labels: &BTreeMap<String, String>, wanted: &[String]) -> bool {
-    wanted.iter().all(|wanted| match wanted.split_once('=') {
-        Some((key, value)) => labels.get(key).is_some_and(|found| found == value),
-        None => labels.contains_key(wanted),
-    })
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<LeftBehind>,
+    /// What held its replacement back at the last try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_obstacle: Option<String>,
+    /// Why its replacement can never be launched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_refused: Option<String>,
 }
 
 impl Record {
@@ -132,6 +132,9 @@ impl Record {
             remove: false,
             digest: None,
             warnings: Vec::new(),
+            left_behind: Vec::new(),
+            restart_obstacle: None,
+            restart_refused: None,
         }
     }
 
@@ -149,7 +152,7 @@ impl Record {
     }
 
     pub fn has_labels(&self, wanted: &[String]) -> bool {
-        has_labels(&self.labels, wanted)
+        labels::include(&self.labels, wanted)
     }
 
     /// The refusal of something that its state does not allow.
@@ -174,11 +177,11 @@ impl Record {
 
     /// What clients are told.
     pub fn view(&self) -> Run {
-        self.view_with(self.command.clone())
+        Run { left_behind: self.left_behind.clone(), ..self.view_with(self.command.clone()) }
     }
 
     /// The view for an item's events. The command is cut short, since it may hold a whole prompt and there may be
-    /// thousands of these events.
+    /// thousands of these events. What it left behind is left out.
     pub fn brief_view(&self) -> Run {
         let mut room = BRIEF_COMMAND_BYTES;
         let fits = |argument: &&Text| room.checked_sub(argument.as_bytes().len() + 1).map(|left| room = left).is_some();
@@ -219,6 +222,9 @@ impl Record {
             ended_at: life.ended_at(),
             restart: life.policy.restart,
             next_restart_at: life.replacement().map(|replacement| replacement.at.wall),
+            restart_waits: life.replacement().and_then(|_| self.restart_obstacle.clone()),
+            restart_gave_up: super::restart::gave_up(self),
+            left_behind: Vec::new(),
             archived: false,
             tracked: self.origin == Origin::Tracked,
             tty: self.streams.terminal.is_some(),

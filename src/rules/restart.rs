@@ -4,7 +4,7 @@ use super::tree::Tree;
 use super::{Declared, Record, admission};
 use crate::api::{Code, Error, Launch, Result};
 use crate::config::Capacity;
-use crate::lifecycle::State;
+use crate::lifecycle::{Cause, State};
 
 /// The part of a launch that is stored for a later `start`.
 pub fn for_later(declared: &Declared, name: &str) -> Declared {
@@ -37,11 +37,29 @@ pub fn next_launch(tree: &Tree, last: &Record, stored: Option<Declared>, owner_l
     Ok(declared)
 }
 
-/// Whether the replacement of `last` has to wait for another run to end or to resume.
-pub fn must_wait(tree: &Tree, last: &Record, capacity: &Capacity) -> bool {
-    last.draining
-        || tree.lineage(last.id).any(|above| above.life.state() == State::Paused)
-        || admission::check_caps(tree, &last.labels, capacity).is_err()
+/// Why the replacement of `last` has to wait for another run to end or to resume, if it has to.
+pub fn obstacle(tree: &Tree, last: &Record, capacity: &Capacity) -> Option<String> {
+    if last.draining {
+        return Some("a background subagent of this run still lives".into());
+    }
+    match tree.lineage(last.id).filter(|above| above.life.state() == State::Paused).last() {
+        Some(above) => Some(format!("{}, which is above it, is paused", above.name)),
+        None => admission::check_caps(tree, &last.labels, capacity).err().map(|full| full.message),
+    }
+}
+
+/// Why no run follows `last`, though one was called for. None if someone stopped it, which needs no explaining.
+pub fn gave_up(last: &Record) -> Option<String> {
+    let capped = last.life.restarts_used_up().map(|most| match most {
+        1 => "it reached its limit of 1 restart in a row".to_owned(),
+        _ => format!("it reached its limit of {most} restarts in a row"),
+    });
+    let cancelled = last.life.restart_cancelled_by().and_then(|cause| match cause {
+        Cause::OwnerDied => Some("its owner died"),
+        Cause::ParentEnded => Some("its parent ended"),
+        _ => None,
+    });
+    last.restart_refused.clone().or(capped).or(cancelled.map(str::to_owned))
 }
 
 /// Whether a replacement that was refused like this could never be launched.

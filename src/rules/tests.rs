@@ -221,7 +221,10 @@ fn the_next_run_keeps_its_isolation_when_its_parent_is_gone() {
     assert_eq!(next(&world).parent, Some(top.to_string()));
     world.exit(top, 0);
     assert_eq!(next(&world), Launch { no_parent: true, isolate_signals: true, ..plain() });
-    assert!(restart::must_wait(&world.tree, world.record(top), &Capacity::default()), "it still has a subagent");
+    assert!(
+        restart::obstacle(&world.tree, world.record(top), &Capacity::default()).is_some(),
+        "it still has a subagent"
+    );
 }
 
 #[test]

@@ -69,6 +69,20 @@ impl Store {
         self.one(sql, [cutoff.as_micros()], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
     }
 
+    /// The event after which those from `time` on follow. It is found by halving, since time has no index.
+    pub fn last_event_before(&self, time: Time) -> Result<u64> {
+        let (mut low, mut high) = self.event_range()?;
+        while low < high {
+            let middle = high - (high - low) / 2;
+            let sql = "SELECT time < ? FROM events WHERE seq >= ? ORDER BY seq LIMIT 1";
+            match self.one(sql, params![time.as_micros(), middle], |row| row.get(0))? {
+                Some(true) => low = middle,
+                Some(false) | None => high = middle - 1,
+            }
+        }
+        Ok(low)
+    }
+
     pub fn oldest_event(&self) -> Result<Option<(u64, Time)>> {
         self.first_event_after(Time::from_micros(i64::MIN))
     }

@@ -35,6 +35,11 @@ impl Store {
         self.one("SELECT n, run FROM items WHERE id = ?", [id], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
+    /// Two of the ids from `first` to `last`, or fewer if there are no more.
+    pub fn item_ids_within(&self, first: &str, last: &str) -> Result<Vec<String>> {
+        self.all("SELECT id FROM items WHERE id BETWEEN ? AND ? LIMIT 2", [first, last], |row| row.get(0))
+    }
+
     /// The item that holds the item `id`.
     pub fn holder_of(&self, id: &str) -> Result<Option<String>> {
         Ok(self.one("SELECT parent FROM items WHERE id = ?", [id], |row| row.get(0))?.flatten())

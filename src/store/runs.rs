@@ -79,6 +79,11 @@ impl Store {
         Ok(self.one("SELECT coalesce(max(n), 0) FROM runs", [], |row| row.get(0))?.unwrap_or(0))
     }
 
+    /// Two of the ids from `first` to `last`, or fewer if there are no more.
+    pub fn run_ids_within(&self, first: &str, last: &str) -> Result<Vec<String>> {
+        self.all("SELECT id FROM runs WHERE id BETWEEN ? AND ? LIMIT 2", [first, last], |row| row.get(0))
+    }
+
     /// The run that a request with this idempotency key made.
     pub fn run_with_key(&self, key: &str) -> Result<Option<RunId>> {
         self.one("SELECT id FROM runs WHERE key = ?", [key], |row| row.get(0))
@@ -105,6 +110,12 @@ impl Store {
     pub fn closing_time(&self, skip: u32) -> Result<Option<Time>> {
         let sql = "SELECT closed_at FROM runs WHERE closed_at IS NOT NULL ORDER BY closed_at DESC LIMIT 1 OFFSET ?";
         self.one(sql, [skip], |row| row.get(0).map(Time::from_micros))
+    }
+
+    /// The next few closed runs after `(end, number)`, in that order, each with those two. The end is in microseconds.
+    pub fn closed_after(&self, (end, number): (i64, u64)) -> Result<Vec<(i64, u64)>> {
+        let sql = "SELECT closed_at, n FROM runs WHERE closed_at >= ?1 AND (closed_at > ?1 OR n > ?2) ORDER BY closed_at, n LIMIT ?3";
+        self.all(sql, params![end, number, PAGE], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// The first few of the closed runs that ended by `cutoff`, oldest first, each with its end.

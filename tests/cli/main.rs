@@ -3,10 +3,14 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod afterwards;
 mod answers;
 mod capacity;
 mod connections;
+mod fleet;
 mod items;
+mod labels;
 mod library;
+mod notify;
 mod tables;
 mod usage;

@@ -175,6 +175,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/events/cursor": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Find the cursor of a time.
+         * @description Follow events from it. Unlike the time itself, it means the same after a broken connection.
+         */
+        get: operations["cursor"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/history": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List the runs of every agent, oldest first.
+         * @description Earlier attempts, subagents and archived agents are among them.
+         */
+        get: operations["all_history"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/items": {
         parameters: {
             query?: never;
@@ -540,6 +580,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{ref}/labels": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Change the labels of a run, live or ended.
+         * @description If it is its agent's latest, later runs get the same labels. A request that changes nothing makes no event.
+         */
+        post: operations["relabel"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs/{ref}/logs": {
         parameters: {
             query?: never;
@@ -818,7 +878,7 @@ export interface components {
          * @description The kinds of step.
          * @enum {string}
          */
-        ApplyAction: "create" | "replace" | "start" | "unchanged" | "remove" | "undeclared";
+        ApplyAction: "create" | "replace" | "relabel" | "start" | "unchanged" | "remove" | "undeclared";
         /** @description What an apply does to one agent. */
         ApplyStep: {
             /** @description What is done to it. */
@@ -926,6 +986,14 @@ export interface components {
             /** @description Variables to remove. */
             unset_env?: components["schemas"]["Text"][];
         };
+        /** @description The answer of `GET /v1/events/cursor`. */
+        CursorAt: {
+            /**
+             * @description The `since` that gives the events which were recorded after that time.
+             * @example 5b0c7e1f9a3d2468:7
+             */
+            cursor: string;
+        };
         /** @description Any JSON of the caller's. vigil keeps it unread, so no number loses a digit. */
         Data: unknown;
         /**
@@ -971,7 +1039,8 @@ export interface components {
             item?: components["schemas"]["Item"] | null;
             /**
              * @description `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
-             *     `run.restart_cancelled`, `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+             *     `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`,
+             *     `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
              */
             kind: string;
             run?: components["schemas"]["Run"] | null;
@@ -1068,6 +1137,15 @@ export interface components {
         /** @description The body of `POST /v1/runs/{ref}/kill`, which may be empty. */
         Kill: {
             signal?: components["schemas"]["Signal"] | null;
+        };
+        /** @description The body of `POST /v1/runs/{ref}/labels`. Labels that it does not name stay. */
+        LabelChanges: {
+            /** @description Labels to add, or to give a new value. */
+            set?: {
+                [key: string]: string;
+            };
+            /** @description The keys of labels to remove. One that is also in `set` is set. */
+            unset?: string[];
         };
         /** @description How to launch a run: the body of `POST /v1/runs`. */
         Launch: {
@@ -1181,6 +1259,16 @@ export interface components {
             message: string;
             /** @description The step that failed: `exec`, `cwd`, `cgroup`, `clone`, `stdio`, `limits`, `isolate` or `interrupted`. */
             step: string;
+        };
+        /** @description A process that outlived its run's main process. */
+        LeftBehind: {
+            /** @description The first 512 bytes of its arguments. */
+            command: components["schemas"]["Text"][];
+            /**
+             * Format: u-int32
+             * @description The id that it had.
+             */
+            pid: number;
         };
         /**
          * @description What happens to descendants when the main process ends.
@@ -1447,6 +1535,8 @@ export interface components {
             labels: {
                 [key: string]: string;
             };
+            /** @description Its own processes that were still there when its main process ended: the first 32, by pid. */
+            left_behind: components["schemas"]["LeftBehind"][];
             /** @description What it and its subagents may use together. */
             limits: components["schemas"]["Limits"];
             /** @description Its agent's name. */
@@ -1467,6 +1557,10 @@ export interface components {
             processes?: components["schemas"]["Process"][] | null;
             /** @description Its agent's restart policy. */
             restart: components["schemas"]["Restart"];
+            /** @description Why no run replaces it, though its policy or a `restart` called for one. Null after a stop. */
+            restart_gave_up: string | null;
+            /** @description Why that replacement has not been launched, though it is due. */
+            restart_waits: string | null;
             signal: components["schemas"]["Signal"] | null;
             /** @description When it was recorded. */
             started_at: components["schemas"]["Time"];
@@ -2024,6 +2118,98 @@ export interface operations {
             };
         };
     };
+    cursor: {
+        parameters: {
+            query?: {
+                /**
+                 * @description A time, or a duration ago. The default is now.
+                 * @example 1h
+                 */
+                since?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The cursor */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CursorAt"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    all_history: {
+        parameters: {
+            query?: {
+                /**
+                 * @description Only runs that had not ended by this time, or by this long ago.
+                 * @example 8h
+                 */
+                since?: string;
+                /**
+                 * @description Only runs that had started by this time, or by this long ago.
+                 * @example 1h
+                 */
+                until?: string;
+                /**
+                 * @description Only runs in one of these states.
+                 * @example crashed,lost
+                 */
+                state?: string;
+                /** @description Only runs with this `KEY=VALUE`, or with this `KEY`. It may be repeated. */
+                label?: string[];
+                /** @description Leave out subagents. */
+                top_level?: boolean;
+                /** @description The most entries to give. An answer with fewer is the last. */
+                limit?: number;
+                /** @description The id of the last entry of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The runs */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"][];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     list_items: {
         parameters: {
             query?: {
@@ -2037,6 +2223,8 @@ export interface operations {
                 session?: string;
                 /** @description Only open ones. */
                 open?: boolean;
+                /** @description In place of `run`: the items of every run of this agent, the earlier attempts too. */
+                agent?: string;
                 /** @description The most entries to give. An answer with fewer is the last. */
                 limit?: number;
                 /** @description The id of the last entry of the page before. */
@@ -2075,7 +2263,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2109,7 +2297,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2147,7 +2335,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2181,7 +2369,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2219,7 +2407,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2263,7 +2451,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description The item's id. */
+                /** @description The item's id, or a start of it that no other has. */
                 id: string;
             };
             cookie?: never;
@@ -2367,6 +2555,16 @@ export interface operations {
                 all?: boolean;
                 /** @description Only runs with this `KEY=VALUE`, or with this `KEY`. It may be repeated. */
                 label?: string[];
+                /**
+                 * @description Only runs in one of these states.
+                 * @example crashed,lost
+                 */
+                state?: string;
+                /**
+                 * @description Only runs with one of these activities.
+                 * @example waiting,idle
+                 */
+                activity?: string;
                 /** @description The most entries to give. An answer with fewer is the last. */
                 limit?: number;
                 /** @description The id of the last entry of the page before. */
@@ -2446,7 +2644,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2483,7 +2681,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2517,7 +2715,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2560,7 +2758,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2597,7 +2795,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2631,7 +2829,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2665,7 +2863,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2699,7 +2897,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2745,7 +2943,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2783,7 +2981,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2832,7 +3030,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2840,6 +3038,44 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/json": components["schemas"]["Kill"] | null;
+            };
+        };
+        responses: {
+            /** @description The run */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    relabel: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["LabelChanges"];
             };
         };
         responses: {
@@ -2890,7 +3126,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2935,7 +3171,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -2976,7 +3212,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3008,7 +3244,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3044,7 +3280,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3078,7 +3314,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3116,7 +3352,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3154,7 +3390,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3188,7 +3424,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3232,7 +3468,7 @@ export interface operations {
                 "Idempotency-Key"?: string;
             };
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3270,7 +3506,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3307,7 +3543,7 @@ export interface operations {
         parameters: {
             query?: {
                 /** @description What to wait for. */
-                until?: "main" | "end" | "tree" | "suspended";
+                until?: "main" | "end" | "tree" | "final" | "suspended";
                 /**
                  * @description Answer as soon as the run has one of these activities, too.
                  * @example waiting,idle
@@ -3321,7 +3557,7 @@ export interface operations {
             };
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;

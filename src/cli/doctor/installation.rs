@@ -1,6 +1,7 @@
 //! The home, what is in it, and vigil's own processes.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
@@ -20,6 +21,7 @@ pub fn checks(home: Option<&Home>, asked: Option<&Result<Status>>) -> Vec<Check>
     let mut checks = Vec::new();
     if let Some(home) = home {
         checks.extend([directory(home), settings(home), database(home)]);
+        checks.extend(notifications(home));
     }
     let hung_keeper = home.filter(|home| hung::keeper_hangs(home));
     checks.push(match asked {
@@ -60,6 +62,24 @@ fn settings(home: &Home) -> Check {
         Ok(_) => Check::ok("config", format!("the defaults, as there is no {}", file.display())),
         Err(error) => Check::from_message("config", Verdict::Fail, &error.message),
     }
+}
+
+/// None if there is no rule. The daemon's `PATH` is that of whoever started it, so this one's stands in for it.
+fn notifications(home: &Home) -> Option<Check> {
+    let rules = Config::load(home).ok().map(|config| config.notify).filter(|rules| !rules.is_empty())?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // Joining an absolute program leaves it as it is.
+    let is_in = |dir: PathBuf, program: &Path| {
+        dir.join(program).is_file() && eaccess(&dir.join(program), AccessFlags::X_OK).is_ok()
+    };
+    let mut programs = rules.iter().map(|rule| Path::new(&rule.command[0].0));
+    Some(match programs.find(|program| !std::env::split_paths(&path).any(|dir| is_in(dir, program))) {
+        Some(missing) => {
+            let detail = format!("{} is not a program that can be run", missing.display());
+            Check::warn("notify", detail, "install it, or give its whole path in [[notify]]")
+        }
+        None => Check::ok("notify", crate::cli::text::count(rules.len() as u64, "rule")),
+    })
 }
 
 fn database(home: &Home) -> Check {

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::format::Format;
 use super::{Context, Outcome, output, status, text};
-use crate::api::{Code, LogRecord, LogsQuery, Result, Run, RunId, Span, Stream, Taken, Time, TtySize};
+use crate::api::{Code, LogRecord, LogsQuery, Result, Run, RunId, Stream, Taken, Time, TtySize, When};
 use crate::client::{Client, Logs};
 use crate::linux::cgroup::{group, mount};
 use crate::screen::plain::{Plain, SETTLE, Treatment};
@@ -55,10 +55,7 @@ pub struct Args {
 }
 
 fn moment(given: &str) -> Result<Time, String> {
-    let ago = || text::now().0.checked_sub(given.parse::<Span>().ok()?.0).ok();
-    let local = || jiff::tz::TimeZone::system().to_timestamp(given.parse().ok()?).ok();
-    let moment = given.parse().ok().or_else(ago).or_else(local);
-    moment.map(Time).ok_or_else(|| format!("{given:?} is no time or duration; write 2026-01-02T03:04:05Z or 10m"))
+    given.parse().map(|when: When| when.time(text::now()))
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {

@@ -1,10 +1,11 @@
 //! What `top` knows: runs and open items as events leave them, and the last samples of usage.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::api::{Event, Item, ItemKind, Run, RunId, Usage};
-use crate::cli::tree;
+use crate::api::{Activity, Event, Item, ItemKind, Run, RunId, Time, Usage};
+use crate::cli::place;
 
 /// A run's use of resources, with its subagents.
 #[derive(Clone, Copy, Debug)]
@@ -15,13 +16,6 @@ pub struct Load {
     at: Instant,
 }
 
-/// A line of the tree.
-#[derive(Debug)]
-pub struct Row {
-    pub branch: String,
-    pub run: RunId,
-}
-
 #[derive(Debug, Default)]
 pub struct Board {
     runs: HashMap<RunId, Run>,
@@ -30,9 +24,8 @@ pub struct Board {
     /// Oldest first.
     items: HashMap<RunId, Vec<Item>>,
     loads: HashMap<RunId, Load>,
-    rows: Vec<Row>,
-    /// Whether runs have come or gone since the rows were made.
-    changed: bool,
+    /// The git branch of each directory that has been looked at.
+    pub branches: HashMap<PathBuf, Option<String>>,
 }
 
 impl Board {
@@ -63,13 +56,12 @@ impl Board {
             return self.remove(run.id);
         }
         self.latest.insert(run.name.clone(), run.id);
-        self.changed |= self.runs.insert(run.id, run).is_none();
+        self.runs.insert(run.id, run);
     }
 
     fn remove(&mut self, id: RunId) {
         if let Some(run) = self.runs.remove(&id) {
             self.latest.remove(&run.name);
-            self.changed = true;
         }
         self.items.remove(&id);
         self.loads.remove(&id);
@@ -99,20 +91,6 @@ impl Board {
         }
     }
 
-    /// Brings [`Self::rows`] up to date, once for any number of events.
-    pub fn arrange(&mut self) {
-        if std::mem::take(&mut self.changed) {
-            let mut runs: Vec<_> = self.runs.values().collect();
-            runs.sort_by_key(|run| (run.started_at, run.id));
-            let arranged = tree::arrange(&runs, |run| (run.id, run.parent));
-            self.rows = arranged.into_iter().map(|(branch, run)| Row { branch, run: run.id }).collect();
-        }
-    }
-
-    pub fn rows(&self) -> &[Row] {
-        &self.rows
-    }
-
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.values()
     }
@@ -128,6 +106,16 @@ impl Board {
     /// None once the run has ended.
     pub fn load(&self, run: &Run) -> Option<&Load> {
         self.loads.get(&run.id).filter(|_| run.state.is_live())
+    }
+
+    pub fn branch(&self, run: &Run) -> Option<&str> {
+        self.branches.get(place::of_live(run)?)?.as_deref()
+    }
+
+    /// Since when it has needed an answer. An older daemon reports no activity, so the approvals count too.
+    pub fn waiting_since(&self, run: &Run) -> Option<Time> {
+        let reported = run.activity_since.filter(|_| run.activity == Some(Activity::Waiting));
+        reported.or_else(|| Some(self.approvals(run.id).next()?.started_at))
     }
 
     pub fn items(&self, run: RunId) -> &[Item] {

@@ -1,17 +1,21 @@
 //! The tasks that bring news to `top`, so that a slow answer never holds up a key.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use ratatui::text::Line;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
 use super::board::Board;
 use super::pane;
 use crate::api::{
-    CaptureQuery, Code, Error, Event, ItemFilter, LogRecord, LogsQuery, Result, RunFilter, RunId, TtySize, Usage,
+    CaptureQuery, Code, Error, Event, ItemFilter, LogRecord, LogsQuery, Result, Run, RunFilter, RunId, TtySize, Usage,
 };
+use crate::cli::place;
 use crate::client::Client;
 use crate::screen::Emulator;
 use crate::screen::plain::at_character;
@@ -28,6 +32,7 @@ pub enum News {
     Sample(RunId, Usage, Instant),
     /// A round of samples is over. False means that the daemon did not answer.
     Sampled(bool),
+    Branches(Vec<(PathBuf, Option<String>)>),
     Pane(RunId, Vec<Line<'static>>),
     /// How something that the user asked for turned out.
     Outcome(String),
@@ -75,25 +80,47 @@ impl Feeds {
         Ok(())
     }
 
-    /// Samples only the runs that are on the screen.
-    pub async fn usage(self, mut shown: watch::Receiver<Vec<RunId>>) {
+    /// Samples the runs that are `wanted`. None means every live one, which one request gives.
+    pub async fn usage(self, mut wanted: watch::Receiver<Option<Vec<RunId>>>) {
         loop {
-            let (runs, mut answered) = (shown.borrow_and_update().clone(), true);
-            for id in runs {
-                match self.client.inspect(&id.to_string()).await {
-                    Ok(run) => {
-                        let usage = if run.tree_usage.cpu_usec.is_some() { run.tree_usage } else { run.usage };
-                        self.tell(News::Sample(id, usage, Instant::now())).await;
-                    }
-                    Err(error) if error.code == Code::DaemonUnreachable => {
-                        answered = false;
-                        break;
-                    }
-                    Err(_) => {}
-                }
-            }
+            let runs = wanted.borrow_and_update().clone();
+            let answered = self.sample(runs).await.err().is_none_or(|error| error.code != Code::DaemonUnreachable);
             self.tell(News::Sampled(answered)).await;
             sleep(SAMPLE_PERIOD).await;
+        }
+    }
+
+    async fn sample(&self, runs: Option<Vec<RunId>>) -> Result<()> {
+        let news = |run: Run, at| {
+            News::Sample(run.id, if run.tree_usage.cpu_usec.is_some() { run.tree_usage } else { run.usage }, at)
+        };
+        let Some(runs) = runs else {
+            let (all, at) =
+                (self.client.runs(&RunFilter { live: true, ..RunFilter::default() }).await?, Instant::now());
+            for run in all {
+                self.tell(news(run, at)).await;
+            }
+            return Ok(());
+        };
+        for id in runs {
+            match self.client.inspect(&id.to_string()).await {
+                Ok(run) => self.tell(news(run, Instant::now())).await,
+                Err(error) if error.code == Code::DaemonUnreachable => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the branches on another thread, since a directory can be on a file system that hangs.
+    pub async fn branches(self, mut wanted: watch::Receiver<BTreeSet<PathBuf>>) {
+        loop {
+            let dirs = wanted.borrow_and_update().clone();
+            let read = || dirs.into_iter().map(|dir| (dir.clone(), place::branch(&dir))).collect();
+            self.tell(News::Branches(spawn_blocking(read).await.unwrap_or_default())).await;
+            if let Ok(Err(_)) = timeout(SAMPLE_PERIOD, wanted.changed()).await {
+                return;
+            }
         }
     }
 

@@ -3,13 +3,17 @@
 mod board;
 mod feeds;
 mod keys;
+mod lens;
+mod list;
 mod pane;
 mod state;
 #[cfg(test)]
 mod tests;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, IsTerminal};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ratatui::Terminal;
@@ -19,9 +23,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use self::feeds::{Feeds, News, Subject};
+use self::lens::{Lens, Sort};
 use self::state::{Command, Top};
-use super::{Context, Outcome, attach, describe, output, status, text};
-use crate::api::{Answer, Code, Result, RunFilter, RunId, Stop};
+use super::{Context, Outcome, attach, describe, output, ps, status, text};
+use crate::api::{Answer, Code, Result, RunId, Stop};
 use crate::foreground::attach::session;
 use crate::foreground::attach::viewer::{UserAction, UserInput, failed, told_to_end};
 
@@ -33,8 +38,8 @@ const LEAVE: &str = "\x1b[?2004l\x1b[?1049l\x1b[?25h";
 
 /// Watch all agents live, and stop, attach to or answer them
 ///
-/// Shows the tree of runs with their state, age, CPU, memory, open items and waiting approvals,
-/// and below it the selected run's output. CPU and memory include a run's subagents.
+/// Shows the tree of runs, those that wait for an answer first, with their state or activity, age, CPU, memory and
+/// git branch, and below it the selected run's output. CPU and memory include a run's subagents.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Keys:
   Up, Down, j, k   Select a run (also PgUp, PgDn, Home, End)
@@ -42,19 +47,32 @@ const LEAVE: &str = "\x1b[?2004l\x1b[?1049l\x1b[?25h";
   s                Stop it, after a y
   y, n             Allow or deny the approval that is shown
   Tab              Go to the next run with a waiting approval
+  /                Search names, labels, commands, directories, branches and open items
+  f                Filter: all, waiting, idle, working, live, failed
+  o, r             Go to the next order; reverse it
+  Esc              Clear the search and the filter
   q                Quit
 
-Example:
+Examples:
+  vigil top --label team=web --sort cpu
   vigil --host ssh://build top")]
 pub struct Args {
+    #[command(flatten)]
+    filter: ps::Filter,
+    /// Begin with this search
+    #[arg(long, value_name = "WORDS")]
+    search: Option<String>,
+    /// Begin in this order
+    #[arg(long, value_name = "ORDER", value_enum, default_value_t)]
+    sort: Sort,
     #[command(flatten)]
     attach: attach::Options,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let client = cx.client()?;
+    let (client, fixed) = (cx.client()?, args.filter.into_query());
     if cx.json {
-        return cx.print(&client.runs(&RunFilter::default()).await?, String::new);
+        return cx.print(&client.runs_in(&fixed.0, &fixed.1).await?, String::new);
     }
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Code::Invalid.error("top needs a terminal; `vigil ps` and `vigil events -f` work in a pipe"));
@@ -64,7 +82,9 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     tasks.spawn(Feeds { client: client.clone(), news: sender.clone() }.states());
     // Only the stream of events knows whether a missing daemon was stopped on purpose.
     let feeds = Feeds { client: client.without_autostart(), news: sender };
-    let mut app = App { top: Top::default(), feeds, news, tasks };
+    let mut app = App { top: Top::default(), is_local: cx.host().is_none(), feeds, news, tasks };
+    app.top.lens = Lens { fixed, search: args.search.unwrap_or_default(), sort: args.sort, ..Lens::default() };
+    app.top.home = std::env::home_dir().filter(|_| app.is_local);
     // The terminal stays as it is until the daemon has answered, so that ssh can ask for a password.
     if let Some(first) = app.news.recv().await {
         app.hear(first)?;
@@ -78,6 +98,8 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 
 struct App {
     top: Top,
+    /// Whether the runs' directories are this machine's.
+    is_local: bool,
     feeds: Feeds,
     news: mpsc::Receiver<News>,
     tasks: JoinSet<()>,
@@ -87,25 +109,31 @@ struct App {
 struct Looking {
     terminal: Terminal<CrosstermBackend<BufWriter<io::Stdout>>>,
     keyboard: UserInput,
-    to_sample: watch::Sender<Vec<RunId>>,
+    to_sample: watch::Sender<Option<Vec<RunId>>>,
+    to_look_at: watch::Sender<BTreeSet<PathBuf>>,
     subject: Option<Subject>,
     pane: JoinSet<()>,
     _sampler: JoinSet<()>,
 }
 
 impl Looking {
-    fn begin(feeds: &Feeds) -> Result<Self> {
+    fn begin(feeds: &Feeds, is_local: bool) -> Result<Self> {
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(io::stdout()))).map_err(failed)?;
-        let (keyboard, (to_sample, shown), mut sampler) = (UserInput::open()?, watch::channel(vec![]), JoinSet::new());
-        sampler.spawn(feeds.clone().usage(shown));
+        let (keyboard, mut sampler) = (UserInput::open()?, JoinSet::new());
+        let (to_sample, to_look_at) = (watch::Sender::new(Some(Vec::new())), watch::Sender::default());
+        sampler.spawn(feeds.clone().usage(to_sample.subscribe()));
+        if is_local {
+            sampler.spawn(feeds.clone().branches(to_look_at.subscribe()));
+        }
         output::print(ENTER)?;
-        Ok(Self { terminal, keyboard, to_sample, subject: None, pane: JoinSet::new(), _sampler: sampler })
+        Ok(Self { terminal, keyboard, to_sample, to_look_at, subject: None, pane: JoinSet::new(), _sampler: sampler })
     }
 
     fn draw(&mut self, top: &mut Top, feeds: &Feeds) -> Result<()> {
         let mut size = Default::default();
         self.terminal.draw(|frame| size = view::draw(frame, top, text::now())).map_err(failed)?;
-        self.to_sample.send_replace(top.to_sample());
+        self.to_sample.send_replace((!top.lens.needs_all_usage()).then(|| top.to_sample()));
+        self.to_look_at.send_if_modified(|dirs| std::mem::replace(dirs, top.to_look_at()) != *dirs);
         let subject = top.selected().map(|run| Subject { run: run.id, tty: run.tty, size });
         if std::mem::replace(&mut self.subject, subject) != subject {
             self.pane = subject.into_iter().map(|subject| feeds.clone().output(subject)).collect();
@@ -131,7 +159,7 @@ impl App {
 
     /// Shows the board until the user quits, or picks a run to attach to.
     async fn look(&mut self, read_only: bool) -> Result<Option<RunId>> {
-        let (mut looking, mut decoder) = (Looking::begin(&self.feeds)?, keys::Decoder::default());
+        let (mut looking, mut decoder) = (Looking::begin(&self.feeds, self.is_local)?, keys::Decoder::default());
         let (mut next_frame, mut stale) = (Instant::now(), true);
         loop {
             tokio::select! {
@@ -170,6 +198,7 @@ impl App {
             News::Event(event) => self.top.board.apply(*event),
             News::Sample(run, usage, at) => self.top.board.sample(run, usage, at),
             News::Sampled(answered) => self.top.unreachable = !answered,
+            News::Branches(read) => self.top.board.branches.extend(read),
             News::Pane(run, lines) => self.top.pane = Some((run, lines)),
             News::Outcome(message) => self.top.message = Some(message),
             News::Fatal(error) => return Err(error),

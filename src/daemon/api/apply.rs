@@ -23,6 +23,7 @@ use crate::daemon::shared::{Daemon, Pace};
 use crate::protocol::keeper::Descriptors;
 use crate::rules::Declared;
 use crate::rules::inheritance::{Examined, open_files};
+use crate::rules::labels::Labels;
 use crate::rules::manifest::{self, name_of};
 
 /// Launches under way at once, so that a large manifest does not keep the daemon from other clients.
@@ -106,7 +107,9 @@ async fn carry_out(daemon: &Daemon, apply: Apply, caller: &Examined, mut steps: 
     let slots = Semaphore::new(LAUNCHES);
     let mut launches = Vec::new();
     for (step, launch) in declared.iter_mut().zip(apply.agents) {
-        if step.action != ApplyAction::Unchanged {
+        if step.action == ApplyAction::Relabel {
+            relabel(daemon, step, launch.labels).await;
+        } else if step.action != ApplyAction::Unchanged {
             let declared =
                 Declared { launch, source: Some(apply.manifest.clone()), attributes: caller.attributes.clone() };
             let (sandbox, descriptors) = (caller.sandbox.clone(), Descriptors::new());
@@ -144,6 +147,15 @@ async fn remove(daemon: &Daemon, step: &mut ApplyStep) {
         other => other.map(drop),
     };
     conclude(daemon, step, result);
+}
+
+async fn relabel(daemon: &Daemon, step: &mut ApplyStep, labels: Labels) {
+    let relabel =
+        |runtime: &mut Runtime| runtime.latest_run(&step.name)?.map_or(Ok(()), |id| runtime.relabel(id, labels));
+    let result = daemon.command(relabel).await;
+    conclude(daemon, step, result);
+    // Each is a commit, and there may be thousands.
+    yield_now().await;
 }
 
 async fn relaunch(daemon: &Daemon, step: &mut ApplyStep, request: LaunchRequest, slots: &Semaphore) {

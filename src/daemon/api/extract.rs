@@ -1,6 +1,6 @@
 //! Reading a request's parts, with failures in the API's own form.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use http::Uri;
@@ -10,13 +10,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
-use crate::api::{Code, Error, ItemFilter, Page, Result, RunFilter, WaitLimit, header};
+use crate::api::{
+    Code, Error, HistoryFilter, ItemFilter, OfAgent, Page, Result, RunFilter, StateFilter, WaitLimit, header,
+};
 use crate::daemon::auth::{Allowed, Caller};
 use crate::daemon::removal::Hold;
 use crate::daemon::runtime::Runtime;
-use crate::daemon::shared::off_thread;
+use crate::daemon::shared::{Daemon, off_thread};
 use crate::lifecycle::RunId;
-use crate::rules::validate;
+use crate::rules::{prefix, validate};
 
 /// A JSON body. An empty one reads as `{}`, and `Content-Type` does not matter, so `curl -d` just works.
 pub struct Body<T>(pub T);
@@ -74,27 +76,49 @@ fn from_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
     Ok(axum::extract::Query::try_from_uri(uri).map_err(|error| Code::Invalid.error(error.body_text()))?.0)
 }
 
-async fn split_page(parts: &mut Parts) -> Result<(Fields, Page)> {
-    let Query(fields) = Query::<Fields>::from_request_parts(parts, &()).await?;
-    let (page, rest): (Fields, _) = fields.into_iter().partition(|(name, _)| name == "limit" || name == "after");
-    Ok((rest, from_fields(&page)?))
+/// Takes the fields with these names out of `fields`.
+fn take(fields: &mut Fields, names: &[&str]) -> Fields {
+    fields.extract_if(.., |(name, _)| names.contains(&name.as_str())).collect()
 }
 
-impl<S: Sync> FromRequestParts<S> for Paged<ItemFilter> {
+/// `label` may be repeated, which serde does not take.
+fn take_labels(fields: &mut Fields) -> Vec<String> {
+    take(fields, &["label"]).into_iter().map(|(_, label)| label).collect()
+}
+
+async fn split_page(parts: &mut Parts) -> Result<(Fields, Page)> {
+    let Query(mut fields) = Query::<Fields>::from_request_parts(parts, &()).await?;
+    let page = from_fields(&take(&mut fields, &["limit", "after"]))?;
+    Ok((fields, page))
+}
+
+impl<S: Sync> FromRequestParts<S> for Paged<(ItemFilter, OfAgent)> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let (fields, page) = split_page(parts).await?;
-        Ok(Self(from_fields(&fields)?, page))
+        let (mut fields, page) = split_page(parts).await?;
+        let agent = from_fields(&take(&mut fields, &["agent"]))?;
+        Ok(Self((from_fields(&fields)?, agent), page))
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Paged<RunFilter> {
+impl<S: Sync> FromRequestParts<S> for Paged<HistoryFilter> {
     type Rejection = Error;
 
-    /// By hand, because `label` may be repeated.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let ((fields, page), mut filter) = (split_page(parts).await?, RunFilter::default());
+        let (mut fields, page) = split_page(parts).await?;
+        let label = take_labels(&mut fields);
+        Ok(Self(HistoryFilter { label, ..from_fields(&fields)? }, page))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Paged<(RunFilter, StateFilter)> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let (mut fields, page) = split_page(parts).await?;
+        let mut filter = RunFilter { label: take_labels(&mut fields), ..RunFilter::default() };
+        let states = from_fields(&take(&mut fields, &["state", "activity"]))?;
         for (name, value) in fields {
             let flag = || {
                 value.parse().map_err(|_| Code::Invalid.error(format!("{name} must be true or false, not {value:?}")))
@@ -102,14 +126,13 @@ impl<S: Sync> FromRequestParts<S> for Paged<RunFilter> {
             match name.as_str() {
                 "live" => filter.live = flag()?,
                 "all" => filter.all = flag()?,
-                "label" => filter.label.push(value),
                 _ => {
-                    let known = "`live`, `all`, `label`, `limit` or `after`";
+                    let known = "`live`, `all`, `label`, `state`, `activity`, `limit` or `after`";
                     return Err(Code::Invalid.error(format!("unknown field `{name}` in the query, expected {known}")));
                 }
             }
         }
-        Ok(Self(filter, page))
+        Ok(Self((filter, states), page))
     }
 }
 
@@ -137,7 +160,7 @@ async fn segment(parts: &mut Parts) -> Result<String> {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 pub struct Ref {
-    /// An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in.
+    /// An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in.
     #[param(rename = "ref")]
     reference: String,
     #[param(ignore, value_type = String)]
@@ -171,15 +194,18 @@ impl<S: Sync> FromRequestParts<S> for Ref {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 pub struct ItemId {
-    /// The item's id.
+    /// The item's id, or a start of it that no other has.
     pub id: String,
 }
 
-impl<S: Sync> FromRequestParts<S> for ItemId {
+impl FromRequestParts<Arc<Daemon>> for ItemId {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        Ok(Self { id: segment(parts).await? })
+    async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Result<Self> {
+        let given = segment(parts).await?;
+        let within =
+            |first: &str, last: &str| daemon.peek(|runtime| runtime.commits.store.item_ids_within(first, last));
+        Ok(Self { id: prefix::complete(&given, "i_", within)?.unwrap_or(given) })
     }
 }
 

@@ -13,14 +13,16 @@ use utoipa_axum::routes;
 
 use super::extract::{Paged, Ref};
 use super::{Routes, Shared};
-use crate::api::{Code, Error, Item, ItemFilter, Page, Process, Result, Run, RunFilter, header};
+use crate::api::{
+    Code, Error, HistoryFilter, Item, ItemFilter, OfAgent, Page, Process, Result, Run, RunFilter, StateFilter, header,
+};
 use crate::daemon::auth::Caller;
 use crate::daemon::prune::collect;
 use crate::daemon::runtime::{Runtime, Snapshot};
 use crate::daemon::shared::{Daemon, Pace, off_thread};
 use crate::lifecycle::RunId;
 use crate::linux::cgroup::group;
-use crate::linux::process;
+use crate::linux::{clock, process};
 use crate::protocol::keeper::Request;
 use crate::store::Store;
 
@@ -35,6 +37,7 @@ pub fn routes() -> Routes {
         .routes(routes!(list_runs))
         .routes(routes!(inspect))
         .routes(routes!(history))
+        .routes(routes!(all_history))
         .routes(routes!(list_items))
 }
 
@@ -43,6 +46,21 @@ enum Next<T> {
     Entry(T),
     Nothing,
     End,
+}
+
+impl<T> Next<T> {
+    fn filter(self, keep: impl FnOnce(&T) -> bool) -> Self {
+        match self {
+            Self::Entry(entry) => {
+                if keep(&entry) {
+                    Self::Entry(entry)
+                } else {
+                    Self::Nothing
+                }
+            }
+            other => other,
+        }
+    }
 }
 
 /// A JSON array that is being written.
@@ -107,6 +125,10 @@ fn start_of(page: &Page, number_of: impl FnOnce(&str) -> Result<Option<u64>>) ->
     number_of(after)?.ok_or_else(|| Code::CursorExpired.error(why))
 }
 
+fn first_run(runtime: &Runtime, page: &Page) -> Result<u64> {
+    start_of(page, |id| id.parse().map_or(Ok(None), |id| Ok(runtime.find_record(id)?.map(|run| run.number))))
+}
+
 /// A run in a list: as it was when the list began, if it was open then.
 #[derive(Default)]
 struct Listed {
@@ -137,11 +159,13 @@ fn runs(
 /// List runs, oldest first.
 ///
 /// These are the live runs, and the latest run of each unarchived top-level agent.
-#[utoipa::path(get, path = "/v1/runs", tag = "runs", params(RunFilter, Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
-async fn list_runs(State(daemon): Shared, Paged(filter, page): Paged<RunFilter>) -> Result<Response> {
+#[utoipa::path(get, path = "/v1/runs", tag = "runs", params(RunFilter, StateFilter, Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
+async fn list_runs(
+    State(daemon): Shared,
+    Paged((filter, states), page): Paged<(RunFilter, StateFilter)>,
+) -> Result<Response> {
     let listed = daemon.query(|runtime| {
-        let number_of = |id: &str| id.parse().map_or(Ok(None), |id| Ok(runtime.find_record(id)?.map(|run| run.number)));
-        let after = start_of(&page, number_of)?;
+        let after = first_run(runtime, &page)?;
         let latest = if filter.live { Vec::new() } else { runtime.commits.store.latest_numbers(filter.all, after)? };
         let mut listed: BTreeMap<_, _> =
             latest.into_iter().map(|(number, archived)| (number, Listed { open: None, archived })).collect();
@@ -155,7 +179,40 @@ async fn list_runs(State(daemon): Shared, Paged(filter, page): Paged<RunFilter>)
         }
         Ok(listed)
     });
-    Array::new(&page, runs(listed.await?, filter.label)).answer(daemon, b"[".into())
+    let mut next = runs(listed.await?, filter.label);
+    Array::new(&page, move |runtime: &Runtime| Ok(next(runtime)?.filter(|run| states.admits(run))))
+        .answer(daemon, b"[".into())
+}
+
+/// List the runs of every agent, oldest first.
+///
+/// Earlier attempts, subagents and archived agents are among them.
+#[utoipa::path(get, path = "/v1/history", tag = "runs", params(HistoryFilter, Page), responses((status = 200, description = "The runs", body = Vec<Run>)))]
+async fn all_history(State(daemon): Shared, Paged(filter, page): Paged<HistoryFilter>) -> Result<Response> {
+    let open_runs = |runtime: &Runtime| -> Vec<_> {
+        let listed = |run| Listed { open: Some(runtime.snapshot(run)), archived: false };
+        runtime.runs.tree.records().map(|run| (run.number, listed(run))).collect()
+    };
+    // The open runs are taken before the closed ones are read and again after, so none that closes meanwhile is missed.
+    let (after, open) = daemon.query(|runtime| Ok((first_run(runtime, &page)?, open_runs(runtime)))).await?;
+    let mut listed: BTreeMap<_, _> = open.into_iter().map(|(number, _)| (number, Listed::default())).collect();
+    let (now, mut pace) = (clock::wall(), Pace::new());
+    let mut last = Some((filter.since.map_or(i64::MIN, |since| since.time(now).as_micros()), 0));
+    while let Some(place) = last {
+        let closed = daemon.peek(|runtime| runtime.commits.store.closed_after(place))?;
+        listed.extend(closed.iter().map(|(_, number)| (*number, Listed::default())));
+        last = closed.last().copied();
+        pace.step().await;
+    }
+    listed.extend(daemon.peek(open_runs));
+    let mut next = runs(listed.split_off(&(after + 1)), Vec::new());
+    let wanted = move |runtime: &Runtime| match next(runtime)?.filter(|run| filter.admits(run, now)) {
+        Next::Entry(run) if !run.state.is_live() => {
+            Ok(Next::Entry(Run { archived: runtime.commits.store.is_archived(&run.name)?, ..run }))
+        }
+        other => Ok(other),
+    };
+    Array::new(&page, wanted).answer(daemon, b"[".into())
 }
 
 /// List an agent's runs, oldest first.
@@ -195,16 +252,41 @@ fn items(
     }
 }
 
+/// The same for each of `runs` in turn.
+fn items_of_each(
+    runs: Vec<(u64, RunId)>,
+    filter: ItemFilter,
+    after: u64,
+) -> impl FnMut(&Runtime) -> Result<Next<Item>> + Send + 'static {
+    let mut lists = runs.into_iter().map(move |(_, run)| items(Some(run), filter.clone(), after)).peekable();
+    move |runtime| match lists.peek_mut().map(|next| next(runtime)).transpose()? {
+        Some(Next::End) => Ok(lists.next().map_or(Next::End, |_| Next::Nothing)),
+        found => Ok(found.unwrap_or(Next::End)),
+    }
+}
+
 /// List items, oldest first.
-#[utoipa::path(get, path = "/v1/items", tag = "items", params(ItemFilter, Page), responses((status = 200, description = "The items", body = Vec<Item>)))]
-async fn list_items(State(daemon): Shared, caller: Caller, Paged(filter, page): Paged<ItemFilter>) -> Result<Response> {
+#[utoipa::path(get, path = "/v1/items", tag = "items", params(ItemFilter, OfAgent, Page), responses((status = 200, description = "The items", body = Vec<Item>)))]
+async fn list_items(
+    State(daemon): Shared,
+    caller: Caller,
+    Paged((filter, OfAgent { agent }), page): Paged<(ItemFilter, OfAgent)>,
+) -> Result<Response> {
     let (run, after) = daemon
         .query(|runtime| {
             let run = filter.run.as_deref().map(|run| runtime.resolve(run, &caller)).transpose()?;
             Ok((run, start_of(&page, |id| Ok(runtime.commits.store.locate_item(id)?.map(|(number, _)| number)))?))
         })
         .await?;
-    Array::new(&page, items(run, filter, after)).answer(daemon, b"[".into())
+    let Some(agent) = agent else {
+        return Array::new(&page, items(run, filter, after)).answer(daemon, b"[".into());
+    };
+    if run.is_some() {
+        return Err(Code::Invalid.error("give `run` or `agent`, and not both"));
+    }
+    let name = daemon.peek(|runtime| runtime.record(runtime.resolve(&agent, &caller)?).map(|run| run.name.clone()))?;
+    let attempts = collect(&daemon, &mut Pace::new(), |store, after| store.runs_named(&name, after)).await?;
+    Array::new(&page, items_of_each(attempts, filter, after)).answer(daemon, b"[".into())
 }
 
 /// Read one run, with its open items and its processes.

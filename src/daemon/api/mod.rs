@@ -2,11 +2,13 @@
 
 mod apply;
 pub(super) mod control;
+mod cursor;
 mod daemon;
 mod events;
 pub mod extract;
 mod inheritance;
 mod items;
+mod labels;
 mod launch;
 mod lists;
 mod openapi;
@@ -41,6 +43,8 @@ pub fn routes() -> Routes {
         wrap::routes,
         items::routes,
         events::routes,
+        cursor::routes,
+        labels::routes,
         apply::routes,
         daemon::routes,
         inheritance::routes,

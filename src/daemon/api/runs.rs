@@ -6,8 +6,10 @@ use utoipa_axum::routes;
 
 use super::extract::{Body, Limited, Query, Ref};
 use super::{Routes, Shared};
-use crate::api::{Activities, Deletion, Leftovers, Prune, Pruned, Result, Run, Until, Wait, WaitLimit};
+use crate::api::{Activities, Deletion, Error, Leftovers, Prune, Pruned, Result, Run, Until, Wait, WaitLimit};
+use crate::daemon::shared::Daemon;
 use crate::daemon::{prune, removal};
+use crate::lifecycle::RunId;
 use crate::rules::Record;
 
 pub fn routes() -> Routes {
@@ -20,6 +22,9 @@ async fn wait(State(daemon): Shared, target: Ref, Limited(wait, limit): Limited<
     let Wait { until, activity } = wait;
     let (id, is_open) =
         daemon.query(|runtime| target.find(runtime).and_then(|id| Ok((id, runtime.record(id)?.is_open())))).await?;
+    if until == Until::Final {
+        return super::within(limit, id, last_run(&daemon, id, target, activity)).await.map(Json);
+    }
     is_open.then(|| target.caller.check_may_wait()).transpose()?;
     let run = daemon.until(id, |runtime| {
         let record = runtime.record(id)?;
@@ -37,12 +42,41 @@ async fn wait(State(daemon): Shared, target: Ref, Limited(wait, limit): Limited<
     Ok(Json(run))
 }
 
+/// Follows the agent of `id` until its latest run has ended for good, or has one of the `activity`.
+async fn last_run(daemon: &Daemon, id: RunId, target: Ref, activity: Option<Activities>) -> Result<Run> {
+    let (name, caller) =
+        (daemon.peek(|runtime| runtime.record(id).map(|run| run.name.clone()))?, target.caller.clone());
+    // It would keep a run that deletes itself for as long as its successors last.
+    drop(target);
+    loop {
+        let (id, _hold) = daemon.peek(|runtime| {
+            let id = runtime.resolve(&name, &caller)?;
+            runtime.record(id)?.is_open().then(|| caller.check_may_wait()).transpose()?;
+            Ok::<_, Error>((id, runtime.runs.removals.hold(id)))
+        })?;
+        let last = daemon.until(id, |runtime| {
+            let record = runtime.record(id)?;
+            let is_doing = |wanted: &Activities| wanted.include(record.doing().map(|doing| doing.activity));
+            if !runtime.is_recorded(id)
+                || !(has_come_to(&record, Until::Final) || activity.as_ref().is_some_and(is_doing))
+            {
+                return Ok(None);
+            }
+            (runtime.latest_run(&name)? == Some(id)).then(|| runtime.view(id)).transpose().map(Some)
+        });
+        if let Some(run) = last.await? {
+            return Ok(run);
+        }
+    }
+}
+
 fn has_come_to(Record { life, draining, .. }: &Record, until: Until) -> bool {
     let main_is_known = life.main_has_ended() && !life.awaits_status() && !life.is_settling();
     match until {
         Until::Main => !life.state().is_live() || main_is_known,
         Until::Suspended => !life.state().is_live() || main_is_known && life.policy.leftovers == Leftovers::Keep,
         Until::End => !life.state().is_live(),
+        Until::Final => !life.state().is_live() && life.replacement().is_none(),
         Until::Tree => !life.state().is_live() && !draining,
     }
 }

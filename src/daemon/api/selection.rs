@@ -6,8 +6,7 @@ use http::request::Parts;
 use serde::Deserialize;
 
 use super::extract::{Fields, Query, from_fields};
-use crate::api::{Error, EventFilter, EventQuery, Result};
-use crate::rules::has_labels;
+use crate::api::{Error, EventFilter, EventQuery, Result, labels};
 
 /// After passing over this many events, the follower is told where it stands. It would otherwise resume at a place
 /// that is long past, and may have been pruned.
@@ -84,7 +83,7 @@ impl Selection {
         let EventFilter { run, label, kind } = &self.filter;
         let is_kind = |kind: &String| *kind == event.kind || event.kind.split('.').next() == Some(kind);
         let is_subject = |it: &Subject| {
-            (run.is_empty() || run.contains(&it.id) || run.contains(&it.name)) && has_labels(&it.labels, label)
+            (run.is_empty() || run.contains(&it.id) || run.contains(&it.name)) && labels::include(&it.labels, label)
         };
         (kind.is_empty() || kind.iter().any(is_kind))
             && (run.is_empty() && label.is_empty() || event.run.iter().chain(&event.task).any(is_subject))

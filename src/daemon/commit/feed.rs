@@ -21,6 +21,8 @@ pub struct Feed {
     /// The newest events as they are sent. The last is the head.
     recent: VecDeque<Bytes>,
     recent_bytes: usize,
+    /// For each `[[notify]]` rule, the last event that it is done with. Later ones are not pruned.
+    pub notified: watch::Sender<Vec<u64>>,
 }
 
 fn frame(event: &StoredEvent) -> String {
@@ -35,7 +37,8 @@ fn expired(cursor: impl std::fmt::Display, why: &str) -> Error {
 impl Feed {
     pub fn new(head: u64, readable: u64) -> Self {
         let epoch = format!("{:016x}", crate::random::bits());
-        Self { epoch, head, readable: watch::Sender::new(readable), recent: VecDeque::new(), recent_bytes: 0 }
+        let (readable, notified) = (watch::Sender::new(readable), watch::Sender::default());
+        Self { epoch, head, readable, recent: VecDeque::new(), recent_bytes: 0, notified }
     }
 
     pub fn epoch(&self) -> &str {
@@ -45,6 +48,11 @@ impl Feed {
     /// The newest committed event.
     pub fn head(&self) -> u64 {
         self.head
+    }
+
+    /// The oldest event that a `[[notify]]` rule has yet to deal with.
+    pub fn first_unnotified(&self) -> u64 {
+        self.notified.borrow().iter().min().map_or(u64::MAX, |seq| seq + 1)
     }
 
     /// Follows the number of the newest event that can be read.

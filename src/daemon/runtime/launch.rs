@@ -10,6 +10,7 @@ use crate::api::{Code, Launch, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::{self, Caller};
 use crate::daemon::budget::Lease;
+use crate::daemon::commit::Change;
 use crate::daemon::refusal;
 use crate::disk::Disk;
 use crate::lifecycle::{Identity, Life, RunId};
@@ -140,18 +141,32 @@ impl Runtime {
         if self.closing || self.link.welcome().is_none() {
             return Ok(());
         }
-        if restart::must_wait(&self.runs.tree, last, &self.config.capacity) {
-            self.actions.block_replacement(id);
+        if let Some(obstacle) = restart::obstacle(&self.runs.tree, last, &self.config.capacity) {
+            self.hold_replacement(id, obstacle);
             return Ok(());
         }
         self.commits.error().cloned().map_or_else(|| self.link.check(), Err)?;
         match self.launch_replacement(id, streak) {
             Err(error) if restart::is_hopeless(&error) => {
                 tracing::warn!(%error, "its restart is cancelled");
+                self.runs.tree.edit(id, |record| record.restart_refused = Some(error.message));
                 self.retire(id);
                 Ok(())
             }
             result => result,
+        }
+    }
+
+    /// It is tried again after each change, and announced only when the reason is new.
+    fn hold_replacement(&mut self, id: RunId, obstacle: String) {
+        self.actions.block_replacement(id);
+        self.runs.resources_mut(id).into_iter().for_each(|resources| resources.refusal = None);
+        if self.runs.tree.get(id).is_some_and(|last| last.restart_obstacle.as_ref() != Some(&obstacle)) {
+            self.runs.tree.edit(id, |last| last.restart_obstacle = Some(obstacle));
+            self.runs
+                .tree
+                .node(id)
+                .inspect(|node| self.commits.add(Change::Announce("restart_waiting", node.record.clone())));
         }
     }
 

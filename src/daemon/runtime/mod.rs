@@ -7,7 +7,9 @@ mod adopt;
 mod chores;
 mod control;
 mod items;
+mod labels;
 mod launch;
+mod leftovers;
 mod observe;
 mod recover;
 mod spawn;
@@ -29,6 +31,7 @@ use super::cgroups::{Cgroups, StopNote};
 use super::commit::{Commits, Committed, Transaction};
 use super::link::Link;
 use super::metrics::Metrics;
+use super::notify::bookmark::Bookmark;
 use super::runs::Runs;
 use super::watch::{Timer, Wake, Watch};
 use crate::api::Result;
@@ -56,6 +59,8 @@ pub struct Runtime {
     /// Set by `daemon stop --all`: nothing more is launched.
     pub closing: bool,
     pub watch: Watch,
+    /// Where each `[[notify]]` rule goes on, until the notifier takes them.
+    pub bookmarks: Vec<(Bookmark, u64)>,
     cgroups: Cgroups,
     actions: Actions,
     chores: Chores,

@@ -176,6 +176,7 @@ impl Runtime {
             (None, Some((pidfd, main))) => process::exit_of(pidfd, main.pid),
             _ => Ok(reported),
         };
+        let is_news = !record.life.main_has_ended();
         let will_be_told = matches!(self.link.holdings.custody(id), Some(Custody::Watching | Custody::Unsettled))
             || record.origin == Origin::InPlace && self.watch.pidfd(id, Role::Client).is_some();
 
@@ -187,6 +188,9 @@ impl Runtime {
         // Without the count of memory kills the cause would be a guess, so the run stays live until that is read too.
         let rest = self.read_oom(id, true).and_then(|()| self.read_rest(id));
         let rest = self.or_retry(id, "read its cgroup", rest).unwrap_or(Rest::Settling);
+        if is_news && rest == Rest::Something {
+            self.note_left_behind(id);
+        }
         self.observe(id, Observation::MainEnded { status, at, rest });
         crash_point!("daemon.exit.observed");
     }
@@ -228,7 +232,7 @@ impl Runtime {
         let Some((life, group)) = self.runs.tree.live(id).map(|record| &record.life).zip(self.runs.group(id)) else {
             return;
         };
-        let (ended, was_frozen) = (life.main_has_ended(), life.is_frozen());
+        let (ended, was_frozen, was_settling) = (life.main_has_ended(), life.is_frozen(), life.is_settling());
         let events = self.runs.exit_files(id).and_then(ExitFiles::events).map_or_else(|| Events::read(group.dir()), Ok);
         let read = events.and_then(|events| {
             self.read_oom(id, false)?;
@@ -242,6 +246,9 @@ impl Runtime {
             Ok((rest, frozen))
         });
         if let Some((rest, frozen)) = self.or_retry(id, "read its cgroup", read) {
+            if was_settling && rest == Rest::Something {
+                self.note_left_behind(id);
+            }
             self.observe(id, Observation::Cgroup { rest, frozen });
             if frozen != was_frozen {
                 self.read_cgroups_below(id);

@@ -15,6 +15,7 @@ use crate::daemon::cgroups::{Cgroups, StopNote};
 use crate::daemon::commit::{Change, Commits};
 use crate::daemon::link::{Custody, Heard, Holding, Link};
 use crate::daemon::metrics::Metrics;
+use crate::daemon::notify::bookmark;
 use crate::daemon::runs::Runs;
 use crate::daemon::watch::Watch;
 use crate::daemon::{failed, stdio};
@@ -78,6 +79,7 @@ impl Runtime {
             cgroups: Cgroups::new(root, &config.total).map_err(failed("enable the cgroup controllers"))?,
             runs: Runs::after(last_number),
             metrics: Metrics::new(),
+            bookmarks: bookmark::place_all(&home, &config, &commits)?,
             closing: false,
             actions: Default::default(),
             chores: Default::default(),

@@ -8,7 +8,7 @@ use crate::api::{Code, Error, Result, Run, SELF_REF, Status, Usage};
 use crate::daemon::auth::Caller;
 use crate::daemon::exit_files::ExitFiles;
 use crate::lifecycle::{RunId, State};
-use crate::rules::Record;
+use crate::rules::{Record, prefix};
 
 /// An open run as it was at one moment.
 pub struct Snapshot {
@@ -30,7 +30,7 @@ fn not_found(reference: &str) -> Error {
 }
 
 impl Runtime {
-    /// The run that an agent's name, a run's id or `@self` means.
+    /// The run that an agent's name, a run's id, the start of one, or `@self` means.
     pub fn resolve(&self, reference: &str, caller: &Caller) -> Result<RunId> {
         if reference == SELF_REF {
             return caller
@@ -39,8 +39,13 @@ impl Runtime {
         }
         match reference.parse() {
             Ok(id) => self.record(id).map(|_| id),
-            Err(_) => self.latest_run(reference)?.ok_or_else(|| not_found(reference)),
+            Err(_) => self.latest_run(reference)?.map_or_else(|| self.run_beginning(reference), Ok),
         }
+    }
+
+    fn run_beginning(&self, start: &str) -> Result<RunId> {
+        let id = prefix::complete(start, "r_", |first, last| self.commits.store.run_ids_within(first, last))?;
+        id.and_then(|id| id.parse().ok()).ok_or_else(|| not_found(start))
     }
 
     pub fn latest_run(&self, name: &str) -> Result<Option<RunId>> {
@@ -86,6 +91,11 @@ impl Runtime {
         run.suspended = self.is_suspended(run.id).ok();
         if snapshot.end_unrecorded {
             (run.state, run.cause, run.ended_at, run.next_restart_at) = (State::Stopping, None, None, None);
+            run.restart_gave_up = None;
+        } else if snapshot.record.life.replacement().is_some_and(|replacement| replacement.due) {
+            // These are not recorded, since a full disk is one of them.
+            let refusal = self.link.check().err().or_else(|| self.runs.resources(run.id)?.refusal.clone());
+            run.restart_waits = refusal.map(|refusal| refusal.message).or(run.restart_waits);
         } else if let Some(usage) = run.state.is_live().then(|| self.usage(run.id)).flatten() {
             (run.usage, run.tree_usage) = usage;
         }
@@ -100,6 +110,10 @@ impl Runtime {
         // Archiving is a transaction, so it has not happened since an end that only the journal has.
         let may_be_archived = !run.state.is_live() && !self.commits.journal.has_end_of(id);
         Ok(Run { archived: may_be_archived && self.commits.store.is_archived(&run.name)?, ..run })
+    }
+
+    pub fn cgroup_root(&self) -> &std::path::Path {
+        &self.cgroups.root
     }
 
     pub fn status(&self) -> Status {

@@ -15,8 +15,10 @@ use crate::linux::pidfd::Pidfd;
 
 pub const KEEPER: &str = "keeper";
 pub const DAEMON: &str = "daemon";
+/// Holds a cgroup for each notification's command.
+pub const NOTIFY: &str = "notify";
 /// What vigil makes in a root that is not a unit's.
-pub const PARTS: [&str; 3] = [AGENTS, DAEMON, KEEPER];
+pub const PARTS: [&str; 4] = [AGENTS, DAEMON, KEEPER, NOTIFY];
 /// Under systemd, the process that replaces a dead keeper.
 pub const STUB: &str = "stub";
 /// Has the keeper look at its files, and the stub at the keeper's binary. A version that does not know it ignores it.

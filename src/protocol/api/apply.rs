@@ -71,6 +71,8 @@ pub enum ApplyAction {
     Create,
     /// Its settings changed: it is stopped, and launched with the new ones.
     Replace,
+    /// Only its labels changed. It gets the new ones, and is otherwise left alone.
+    Relabel,
     /// It was stopped, lost or archived, and is launched again.
     Start,
     /// It is as declared, and is left alone, also if it has ended by itself.

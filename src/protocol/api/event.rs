@@ -18,7 +18,8 @@ pub struct Event {
     /// When it was recorded.
     pub time: Time,
     /// `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
-    /// `run.restart_cancelled`, `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+    /// `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`,
+    /// `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
     pub kind: String,
     /// The run after the change, or the run that holds the item, with only the first 1 KiB of its arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -16,6 +16,10 @@ pub const DATA_BYTES: usize = 1 << 20;
 pub const OPEN_ITEMS: usize = 20_000;
 /// Bytes of `data` in one run's open items together.
 pub const OPEN_DATA_BYTES: usize = 32 << 20;
+/// Processes in a run's `left_behind`. More are not refused, but left out.
+pub const LEFT_BEHIND: usize = 32;
+/// Bytes of each one's arguments that are kept.
+pub const LEFT_BEHIND_COMMAND_BYTES: usize = 512;
 /// Levels of subagents below a top-level run, and of items below a top-level item.
 pub const DEPTH: usize = 32;
 /// Bytes in all the request bodies that the daemon holds at one time. Past it the refusal is `at_capacity`.

@@ -9,9 +9,12 @@ mod daemon;
 mod error;
 mod event;
 mod item;
+pub(crate) mod kinds;
+pub(crate) mod labels;
 mod launch;
 pub mod limits;
 mod run;
+mod select;
 mod stream;
 mod text;
 
@@ -21,8 +24,10 @@ pub use daemon::*;
 pub use error::*;
 pub use event::*;
 pub use item::*;
+pub use labels::*;
 pub use launch::*;
 pub use run::*;
+pub use select::*;
 pub use stream::*;
 pub use text::*;
 

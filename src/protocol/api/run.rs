@@ -85,6 +85,18 @@ pub struct Run {
     /// When its replacement is due.
     #[schema(required)]
     pub next_restart_at: Option<Time>,
+    /// Why that replacement has not been launched, though it is due.
+    #[serde(default)]
+    #[schema(required)]
+    pub restart_waits: Option<String>,
+    /// Why no run replaces it, though its policy or a `restart` called for one. Null after a stop.
+    #[serde(default)]
+    #[schema(required)]
+    pub restart_gave_up: Option<String>,
+    /// Its own processes that were still there when its main process ended: the first 32, by pid.
+    #[serde(default)]
+    #[schema(required)]
+    pub left_behind: Vec<LeftBehind>,
     /// Whether its agent is hidden from `ps`.
     pub archived: bool,
     /// Whether vigil only watches it, and did not launch it.
@@ -166,6 +178,15 @@ pub struct Process {
     pub command: Vec<Text>,
 }
 
+/// A process that outlived its run's main process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LeftBehind {
+    /// The id that it had.
+    pub pid: u32,
+    /// The first 512 bytes of its arguments.
+    pub command: Vec<Text>,
+}
+
 /// Which runs to list: the query of `GET /v1/runs`.
 #[derive(Clone, Debug, Default, PartialEq, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -206,6 +227,8 @@ pub enum Until {
     End,
     /// The run is terminal, and so are its background subagents.
     Tree,
+    /// Its agent's latest run is terminal, and no restart is to follow. The answer is that run.
+    Final,
     /// A signal has stopped the main process, or the run is terminal. With `leftovers` kept, the main process's end
     /// is enough.
     Suspended,
