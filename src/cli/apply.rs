@@ -50,10 +50,12 @@ fn describe(applied: &Applied) -> String {
 }
 
 fn row(step: &ApplyStep) -> [Field; 4] {
+    let waiting = step.task.as_ref().filter(|task| task.run.is_none());
     let note = match step.action {
         ApplyAction::Undeclared => Some("--prune removes it".to_owned()),
-        _ if step.changed.is_empty() => None,
+        _ if step.changed.is_empty() => waiting.and_then(|task| task.reason.clone()),
         _ => Some(format!("changed: {}", step.changed.join(", "))),
     };
-    [step.name.as_str().into(), step.action.to_string().into(), step.state.into(), note.into()]
+    let state = waiting.map_or(step.state.into(), |task| task.state.to_string().into());
+    [step.name.as_str().into(), step.action.to_string().into(), state, note.into()]
 }

@@ -1,10 +1,11 @@
 //! Verbs that take several agents or runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
+use super::queue::Waiting;
 use super::{Context, Outcome, output, status};
 use crate::api::{Result, Run, RunFilter};
 
@@ -37,18 +38,22 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// `choose` narrows the runs that `vigil ps` lists for the labels.
-    pub async fn targets(&self, cx: &Context, choose: impl FnOnce(&mut Vec<Run>)) -> Result<Targets> {
+    /// `choose` narrows the runs that `vigil ps` lists for the labels. Queued tasks may follow them.
+    pub async fn targets(&self, cx: &Context, with_tasks: bool, choose: impl FnOnce(&mut Vec<Run>)) -> Result<Targets> {
         if self.label.is_empty() {
             return Ok(Targets { references: self.references.clone(), by_label: false });
         }
+        // Tasks first, so that one which starts meanwhile is among the runs.
+        let tasks = if with_tasks { Waiting::read(&cx.client()?, &self.label, None).await?.tasks } else { Vec::new() };
         let mut runs = cx.client()?.runs(&RunFilter { label: self.label.clone(), ..RunFilter::default() }).await?;
-        if runs.is_empty() && !cx.json {
+        if runs.is_empty() && tasks.is_empty() && !cx.json {
             output::warn([&format!("no agent is labelled {}", self.label.join(" and "))]);
         }
         choose(&mut runs);
         // By name, so that an agent which is restarted meanwhile is still meant.
-        Ok(Targets { references: runs.into_iter().map(|run| run.name).collect(), by_label: true })
+        let (names, mut seen) = (runs.into_iter().map(|run| run.name), HashSet::new());
+        let names = names.chain(tasks.into_iter().map(|task| task.name)).filter(|name| seen.insert(name.clone()));
+        Ok(Targets { references: names.collect(), by_label: true })
     }
 }
 
@@ -65,6 +70,14 @@ pub fn reference(text: &str) -> Result<String, &'static str> {
 }
 
 impl Targets {
+    pub fn of(references: Vec<String>) -> Self {
+        Self { references, by_label: false }
+    }
+
+    pub fn references(&self) -> &[String] {
+        &self.references
+    }
+
     pub fn is_empty(&self) -> bool {
         self.references.is_empty()
     }

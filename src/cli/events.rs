@@ -105,17 +105,23 @@ pub async fn run(mut args: Args, cx: &Context) -> Outcome {
 impl Args {
     fn selects(&self, event: &Event) -> bool {
         let is_kind = |kind: &String| *kind == event.kind || event.kind.split('.').next() == Some(kind);
-        let is_agent =
-            |agent: &String| event.run.as_ref().is_some_and(|run| run.name == *agent || agent.parse() == Ok(run.id));
+        let is_agent = |agent: &String| {
+            event.run.as_ref().is_some_and(|run| run.name == *agent || agent.parse() == Ok(run.id))
+                || event.task.as_ref().is_some_and(|task| task.name == *agent || agent.parse() == Ok(task.id))
+        };
+        let own = event.run.as_ref().map(|run| &run.labels).or(event.task.as_ref().map(|task| &task.labels));
         (self.kind.is_empty() || self.kind.iter().any(is_kind))
             && self.agent.as_ref().is_none_or(is_agent)
-            && (self.label.is_empty()
-                || event.run.as_ref().is_some_and(|run| labels::include(&run.labels, &self.label)))
+            && (self.label.is_empty() || own.is_some_and(|own| labels::include(own, &self.label)))
     }
 }
 
 fn line(event: &Event) -> String {
-    let subject = event.run.as_ref().map(|run| format!("{} {}", run.id, run.name)).unwrap_or_default();
+    let about_tasks = match (&event.task, &event.queue) {
+        (Some(task), _) => Some(format!("{} {}  {}", task.id, task.name, task.reason.as_ref().unwrap_or(&task.queue))),
+        (None, queue) => queue.as_ref().map(super::queue::describe::queue),
+    };
+    let subject = event.run.as_ref().map(|run| format!("{} {}", run.id, run.name)).or(about_tasks).unwrap_or_default();
     let detail = match (&event.item, &event.run) {
         (Some(item), _) => format!("{} {} {}", item.kind, item.id, item.title.as_deref().unwrap_or_default()),
         (None, Some(run)) => event.kind.strip_prefix("run.").map(|news| detail(news, run)).unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::builder::StyledStr;
 
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Launch", &["run", "wrap", "exec", "start", "restart", "apply", "track"]),
+    ("Launch", &["run", "wrap", "exec", "start", "restart", "apply", "queue", "track"]),
     ("Watch", &["ps", "top", "inspect", "history", "logs", "events", "wait"]),
     ("Talk", &["attach", "send", "capture", "approval"]),
     ("End and tidy", &["stop", "kill", "pause", "resume", "label", "archive", "rm", "prune"]),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::each::Target;
 use super::table::{self, Field, Table};
 use super::{Context, Outcome, describe, text, tree};
-use crate::api::{LeftBehind, Limits, Process, Restart, Run, Usage};
+use crate::api::{Code, LeftBehind, Limits, Process, Restart, Run, Usage};
 
 /// Show one run, with its open items, its processes and what it used
 #[derive(Debug, clap::Args)]
@@ -19,7 +19,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let run = cx.client()?.inspect(&args.target.reference).await?;
+    let (client, reference) = (cx.client()?, &args.target.reference);
+    let run = match client.inspect(reference).await {
+        Err(error) if matches!(error.code, Code::Queued | Code::Cancelled) => {
+            let task = client.task(reference).await?;
+            return cx.print(&task, || super::queue::describe::fields(&task));
+        }
+        run => run?,
+    };
     cx.print(&run, || {
         let mut sections = vec![table::fields(outcome(&run).into_iter().chain(launch(&run)).chain(resources(&run)))];
         let items = run.items.as_deref().filter(|items| !items.is_empty());
@@ -51,6 +58,7 @@ fn outcome(run: &Run) -> Vec<Line> {
         ("name", run.name.as_str().into()),
         ("run", format!("{}, attempt {}", run.id, run.attempt).into()),
         ("parent", run.parent.map(String::from).into()),
+        ("task", run.task.zip(run.queue.as_ref()).map(|(task, queue)| format!("{task}, in the queue {queue}")).into()),
         ("state", run.state.into()),
         ("activity", describe::activity(run, now).into()),
         ("warning", run.unrecorded.then_some("a change waits for the database to become writable").into()),

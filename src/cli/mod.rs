@@ -33,6 +33,7 @@ mod place;
 mod probe;
 mod prune;
 mod ps;
+mod queue;
 mod remote;
 mod restart;
 mod restore;
@@ -128,6 +129,7 @@ enum Verb {
     Probe(probe::Args),
     Hook(hook::Args),
     Apply(apply::Args),
+    Queue(queue::Args),
     Heartbeat(heartbeat::Args),
     Top(top::Args),
     Daemon(daemon::Args),
@@ -251,6 +253,7 @@ fn dispatch(verb: Verb, cx: &Context) -> Outcome {
         Verb::Probe(args) => probe::run(args, cx),
         Verb::Hook(args) => block_on(hook::run(args, cx)),
         Verb::Apply(args) => block_on(apply::run(args, cx)),
+        Verb::Queue(args) => block_on(queue::run(args, cx)),
         Verb::Heartbeat(args) => block_on(heartbeat::run(args, cx)),
         Verb::Top(args) => block_on(top::run(args, cx)),
         Verb::Daemon(args) => daemon::run(args, cx),

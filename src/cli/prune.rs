@@ -31,7 +31,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 
 /// `1 agent, 3 runs`.
 pub fn counts(pruned: &Pruned) -> String {
-    let all = [(pruned.agents, "agent"), (pruned.runs, "run"), (pruned.events, "event")];
+    let all = [(pruned.agents, "agent"), (pruned.runs, "run"), (pruned.tasks, "task"), (pruned.events, "event")];
     let some: Vec<_> = all.iter().filter(|(number, _)| *number > 0).map(|(n, noun)| text::count(*n, noun)).collect();
     if some.is_empty() { "nothing".to_owned() } else { some.join(", ") }
 }

@@ -3,13 +3,18 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use super::queue::Waiting;
 use super::table::{Field, Table};
 use super::{Context, Outcome, describe, place, text, tree};
 use crate::api::{Activities, Run, RunFilter, StateFilter, States, Time};
 
+/// How many of the tasks that wait are shown.
+const TASKS: u32 = 20;
+
 /// List agents as a tree, with their live subagents
 ///
-/// Shows each unarchived top-level agent's latest run, ended or not. With --json, a flat array of those runs.
+/// Shows each unarchived top-level agent's latest run, ended or not, and then the tasks that wait. With --json, a
+/// flat array of those runs.
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil ps
@@ -54,6 +59,10 @@ impl Filter {
 
 pub async fn run(Args { filter, all, quiet }: Args, cx: &Context) -> Outcome {
     let (filter, states) = filter.into_query();
+    let waiting = match cx.json || quiet || !shows_tasks(&filter, &states) {
+        true => Waiting::default(),
+        false => Waiting::read(&cx.client()?, &filter.label, Some(TASKS)).await?,
+    };
     let runs = cx.client()?.runs_in(&RunFilter { all, ..filter }, &states).await?;
     if quiet {
         let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
@@ -63,8 +72,16 @@ pub async fn run(Args { filter, all, quiet }: Args, cx: &Context) -> Outcome {
         let (now, arranged) = (text::now(), tree::arrange(&runs, |run| (run.id, run.parent)));
         let places = if cx.host().is_none() { Places::of(&runs) } else { Places::default() };
         let rows = arranged.iter().map(|(branch, run)| row(branch, run, &places, now)).collect();
-        Table { headings: HEADINGS, rows }.sparing(&["DIRECTORY", "RUN", "BRANCH", "WHEN", "HEALTH"])
+        let table = Table { headings: HEADINGS, rows }.sparing(&["DIRECTORY", "RUN", "BRANCH", "WHEN", "HEALTH"]);
+        let tasks = waiting.section();
+        let runs = (!runs.is_empty() || tasks.is_none()).then(|| table.to_string());
+        runs.into_iter().chain(tasks).collect::<Vec<_>>().join("\n\n")
     })
+}
+
+/// A task is not live, and has none of a run's states.
+pub fn shows_tasks(filter: &RunFilter, states: &StateFilter) -> bool {
+    !filter.live && states.state.is_none() && states.activity.is_none()
 }
 
 /// What this machine's files say of the runs' directories.

@@ -15,11 +15,12 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::daemon::{HANDOVER, daemon_hangs, status_unless_hung};
-use super::{Context, Outcome, backup, text};
+use super::{Context, Outcome, backup, output, text};
 use crate::api::{Code, Error, Result, Shutdown, Text};
 use crate::client::Client;
+use crate::config::Durability;
 use crate::home::Home;
-use crate::lifecycle::Observation;
+use crate::lifecycle::{Observation, Restart};
 use crate::linux::cgroup::label;
 use crate::linux::clock;
 use crate::start;
@@ -42,8 +43,9 @@ pub async fn run(file: &Path, cx: &Context) -> Outcome {
         return Err(Code::Invalid.error(format!("{} is the database itself; name a backup of it", file.display())));
     }
     let draft = Draft::of(&database)?;
+    let draft_name = format!("{}: ", draft.path.display());
     let refusal = |error: Error| {
-        let why = error.message.replace(&format!("{}: ", draft.path.display()), "");
+        let why = error.message.replace(&draft_name, "");
         let why = why.split_once("; it is corrupt").map_or(&*why, |(damage, _)| damage);
         let code = if error.code == Code::Internal { Code::Invalid } else { error.code };
         code.error(format!("cannot restore {}: {why}; nothing has changed", file.display()))
@@ -51,14 +53,19 @@ pub async fn run(file: &Path, cx: &Context) -> Outcome {
     fill(&draft, source, log).and_then(|()| fit(&draft, &home)).and_then(|()| draft.sync()).map_err(refusal)?;
 
     let lock = displace_daemon(&home, &client).await?;
-    let exchanged = exchange(draft, &home);
+    let exchanged =
+        catch_up(&draft, &home).map_err(refusal).and_then(|doubtful| Ok((doubtful, exchange(draft, &home)?)));
     drop(lock);
     let started = start::daemon(&home);
-    let previous = exchanged?;
+    let (doubtful, previous) = exchanged?;
+    if doubtful > 0 && !cx.json {
+        let tasks = text::count(doubtful, "queued task");
+        output::note(format_args!("cancelled {tasks} that may have run since the backup; see `vigil queue ls`"));
+    }
     let no_daemon = |error: Error| error.code.error(format!("{} is restored, but {error}", file.display()));
     started.map_err(no_daemon)?;
     let live = client.status().await.map_err(no_daemon)?.live_runs;
-    cx.print(&json!({ "restored": true, "previous": previous.clone().map(Text::from), "live_runs": live }), || {
+    cx.print(&json!({ "restored": true, "previous": previous.clone().map(Text::from), "live_runs": live, "cancelled_tasks": doubtful }), || {
         let kept = previous.iter().map(|kept| format!("\nThe database that it replaced is {}", kept.display()));
         let done = format!("restored {}, with {} going", file.display(), text::count(live, "run"));
         text::escape_lines(&(done + &kept.collect::<String>()))
@@ -92,6 +99,14 @@ fn fill(draft: &Draft, mut source: File, log: Option<File>) -> Result<()> {
 fn fit(draft: &Draft, home: &Home) -> Result<()> {
     let (store, own) = (Store::open_draft(draft)?, home.dir().canonicalize().map_err(file_error("read", home.dir()))?);
     for mut record in store.open_runs()? {
+        // A task's restart may have been carried out since.
+        if record.task.is_some()
+            && !(record.is_live() && record.cgroup.as_ref().is_some_and(|dir| Path::new(&dir.0).exists()))
+        {
+            record.life = record.life.replaced();
+            record.life.policy.restart = Restart::Never;
+            store.update_run(&record)?;
+        }
         let Some(cgroup) = record.cgroup.clone().filter(|_| record.is_live()).map(|dir| PathBuf::from(dir.0)) else {
             continue;
         };
@@ -107,6 +122,14 @@ fn fit(draft: &Draft, home: &Home) -> Result<()> {
         }
     }
     store.checkpoint(true)
+}
+
+/// Keeps the backup from starting a task again. Only the database that it replaces knows which have started since,
+/// and only while no daemon runs. Gives the number of tasks that are cancelled for want of that knowledge.
+fn catch_up(draft: &Draft, home: &Home) -> Result<u64> {
+    let (store, newer) = (Store::open(&draft.path, Durability::Power)?, Store::read_only(&home.database()).ok());
+    let doubtful = store.catch_up_tasks(newer.as_ref(), clock::wall())?;
+    store.checkpoint(true).map(|()| doubtful)
 }
 
 /// Stops the daemon, and takes its lock before another can.

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 
 use super::each::Selection;
+use super::queue::{self, Waiting};
 use super::{Context, Outcome, describe};
-use crate::api::{Activity, Run, Span, Stop};
+use crate::api::{Activity, Cancel, Code, Result, Run, Span, Stop, Task};
+use crate::client::Client;
 
 /// End runs and their subagents: TERM, then KILL after the grace
 ///
 /// Returns when no process is left. Several are stopped at the same time. On an ended run it succeeds,
-/// and only cancels a pending restart.
+/// and only cancels a pending restart. A queued task is cancelled.
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil stop fixer
@@ -28,8 +30,40 @@ pub struct Args {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (client, stop) = (cx.client()?, Stop { turn: args.turn, ..args.manner.into() });
-    let targets = args.selection.targets(cx, if args.turn { keep_busy } else { keep_stoppable }).await?;
-    targets.together(cx, async |reference| client.stop(reference, &stop).await, describe::summary).await
+    let targets = args.selection.targets(cx, !args.turn, if args.turn { keep_busy } else { keep_stoppable }).await?;
+    let cancel = Cancel { reason: stop.reason.clone() };
+    // Otherwise the end of one would start the next. What cannot be cancelled is dealt with below.
+    if !stop.turn && targets.references().len() > 1 && !Waiting::read(&client, &[], Some(1)).await?.tasks.is_empty() {
+        for reference in targets.references().iter().rev() {
+            client.cancel_task(reference, &cancel).await.ok();
+        }
+    }
+    let line = |stopped: &Stopped| match stopped {
+        Stopped::Run(run) => describe::summary(run),
+        Stopped::Task(task) => queue::describe::summary(task),
+    };
+    targets.together(cx, async |reference| stop_one(&client, reference, &stop, &cancel).await, line).await
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Stopped {
+    Run(Box<Run>),
+    Task(Box<Task>),
+}
+
+async fn stop_one(client: &Client, reference: &str, stop: &Stop, cancel: &Cancel) -> Result<Stopped> {
+    loop {
+        match client.stop(reference, stop).await {
+            Err(error) if matches!(error.code, Code::Queued | Code::Cancelled) && !stop.turn => {}
+            stopped => return stopped.map(|run| Stopped::Run(run.into())),
+        }
+        match client.cancel_task(reference, cancel).await {
+            // It has started meanwhile.
+            Err(error) if matches!(error.code, Code::AgentLive | Code::NotRunning) => {}
+            cancelled => return cancelled.map(|task| Stopped::Task(task.into())),
+        }
+    }
 }
 
 fn keep_busy(runs: &mut Vec<Run>) {

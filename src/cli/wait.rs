@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let (client, targets) = (cx.client()?, args.selection.targets(cx, |_| {}).await?);
+    let (client, targets) = (cx.client()?, args.selection.targets(cx, true, |_| {}).await?);
     // A script would take it for the success of them all.
     if targets.is_empty() {
         return Err(Code::NotFound.error("there is nothing to wait for"));

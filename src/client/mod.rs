@@ -27,6 +27,7 @@ mod exchange;
 mod history;
 mod items;
 mod local;
+mod queues;
 mod renewal;
 mod request;
 mod runs;
@@ -42,7 +43,7 @@ use std::sync::{Arc, Mutex};
 pub use events::Events;
 pub(crate) use exchange::{Response, next_chunk};
 pub(crate) use local::{Approach, Starter};
-pub(crate) use request::{Request, Retry, fresh_key, item_path, run_path};
+pub(crate) use request::{Request, Retry, fresh_key, item_path, path_of, run_path};
 pub use ssh::Host;
 pub use streams::Logs;
 

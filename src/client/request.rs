@@ -48,6 +48,11 @@ pub(crate) fn item_path(id: &str, rest: &str) -> String {
     format!("/v1/items/{}{rest}", utf8_percent_encode(id, SEGMENT))
 }
 
+/// `/v1/{collection}/{name}` and then `rest`.
+pub(crate) fn path_of(collection: &str, name: &str, rest: &str) -> String {
+    format!("/v1/{collection}/{}{rest}", utf8_percent_encode(name, SEGMENT))
+}
+
 /// An idempotency key that no other client makes.
 pub(crate) fn fresh_key() -> String {
     format!("{:016x}{:016x}", random::bits(), random::bits())

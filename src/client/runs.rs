@@ -102,15 +102,18 @@ impl Client {
 
     async fn wait_with(&self, reference: &str, wait: &Wait) -> Result<Run> {
         // The run may have been deleted by the time that the request is sent again, while its agent goes on.
-        if wait.until == Until::Final {
-            let name = self.inspect(reference).await?.name;
-            return self.call(Request::get(run_path(&name, "/wait")).query(wait)?.retry(Retry::Wait)).await;
-        }
-        let id: RunId = match reference.parse() {
-            Ok(id) => id,
-            Err(_) => self.inspect(reference).await?.id,
+        let by_name = wait.until == Until::Final;
+        let pinned = match reference.parse::<RunId>() {
+            Ok(id) if !by_name => id.to_string(),
+            _ => match self.inspect(reference).await {
+                Ok(run) if by_name => run.name,
+                Ok(run) => run.id.to_string(),
+                // The daemon then waits for its start too.
+                Err(error) if error.code == Code::Queued => self.task(reference).await?.id.to_string(),
+                Err(error) => return Err(error),
+            },
         };
-        self.call(Request::get(run_path(&id.to_string(), "/wait")).query(wait)?.retry(Retry::Wait)).await
+        self.call(Request::get(run_path(&pinned, "/wait")).query(wait)?.retry(Retry::Wait)).await
     }
 
     /// Ends a run and its subagents, and returns once no process is left.
@@ -168,6 +171,9 @@ impl Client {
 impl Request<'_> {
     /// `POST /v1/runs`, which `key` makes safe to repeat.
     pub fn launch(launch: &Launch, key: &str) -> Result<Self> {
+        if launch.is_task() {
+            return Err(Code::Invalid.error("a launch with queue, after or priority makes no run yet; use `enqueue`"));
+        }
         Ok(Self::post("/v1/runs")
             .header(header::IDEMPOTENCY_KEY, key)?
             .json(launch)?

@@ -9,9 +9,10 @@ use serde::Deserialize;
 
 use super::check_limits;
 use super::document::Document;
-use crate::api::limits::REQUEST_BYTES;
+use crate::api::limits::{DEPENDENCIES, REQUEST_BYTES};
 use crate::api::{
-    Apply, Code, ENTRY_LABEL, Error, Launch, Leftovers, Limits, MANIFEST_AGENTS, Restart, Result, Size, Span, Text,
+    Apply, Code, ENTRY_LABEL, Error, Launch, Leftovers, Limits, MANIFEST_AGENTS, QueueChanges, Restart, Result, Size,
+    Span, Text,
 };
 use crate::lifecycle::check_name;
 
@@ -25,6 +26,8 @@ struct Manifest {
     #[serde(default)]
     defaults: Entry,
     agents: Option<BTreeMap<String, Entry>>,
+    #[serde(default)]
+    queues: BTreeMap<String, QueueChanges>,
 }
 
 /// `[agents.NAME]`, or `[defaults]` for what those leave out.
@@ -56,6 +59,9 @@ struct Entry {
     max_backoff: Option<Span>,
     max_restarts: Option<u32>,
     healthy_after: Option<Span>,
+    queue: Option<String>,
+    after: Option<Names>,
+    priority: Option<i32>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -63,6 +69,13 @@ struct Entry {
 pub(super) enum Command {
     Shell(String),
     Arguments(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an agent's name, or an array of them")]
+enum Names {
+    One(String),
+    Several(Vec<String>),
 }
 
 /// A value that is used as text. A fraction is not taken, since 3.10 would become 3.1.
@@ -111,7 +124,7 @@ fn read(document: &Document, identity: String, dir: Option<&Path>) -> Result<App
             return Err(agent.refuse("replicas", own.replicas.is_some(), why));
         }
         // Replicas and defaults multiply a small file, so the request is measured before the copies are made.
-        let launch = agent.launch()?;
+        let launch = Launch { after: agent.dependencies(&manifest)?, ..agent.launch()? };
         let each = serde_json::to_vec(&launch).map_or(0, |json| json.len());
         bytes = bytes.saturating_add(each.saturating_mul(replicas.unwrap_or(1) as usize));
         if bytes > REQUEST_BYTES {
@@ -130,7 +143,7 @@ fn read(document: &Document, identity: String, dir: Option<&Path>) -> Result<App
             agents.push(launch);
         }
     }
-    Ok(Apply { manifest: manifest.name.unwrap_or(identity), agents, ..Apply::default() })
+    Ok(Apply { manifest: manifest.name.unwrap_or(identity), agents, queues: manifest.queues, ..Apply::default() })
 }
 
 /// Replicas are numbered even when there is one, so that changing their number leaves the others alone.
@@ -190,8 +203,33 @@ impl Agent<'_> {
             max_backoff: own.max_backoff.or(defaults.max_backoff),
             max_restarts: own.max_restarts.or(defaults.max_restarts),
             healthy_after: own.healthy_after.or(defaults.healthy_after),
+            queue: own.queue.clone().or(defaults.queue.clone()),
+            priority: own.priority.or(defaults.priority),
             ..Launch::default()
         })
+    }
+
+    /// The agents that it comes after. An entry with replicas stands for all of them.
+    fn dependencies(&self, manifest: &Manifest) -> Result<Vec<String>> {
+        let names = match self.own.after.as_ref().or(self.defaults.after.as_ref()) {
+            Some(Names::One(name)) => std::slice::from_ref(name),
+            Some(Names::Several(names)) => names,
+            None => &[],
+        };
+        let (is_own, mut after) = (self.own.after.is_some(), BTreeSet::new());
+        // The agent that `[defaults]` puts before all others is not after itself.
+        for name in names.iter().filter(|name| is_own || *name != self.name) {
+            check_name(name).map_err(|why| self.refuse("after", is_own, why))?;
+            let entry = manifest.agents.as_ref().and_then(|entries| entries.get(name));
+            match entry.and_then(|entry| entry.replicas.or(self.defaults.replicas)) {
+                Some(replicas) => after.extend((1..=replicas).take(MANIFEST_AGENTS).map(|n| format!("{name}-{n}"))),
+                None => _ = after.insert(name.clone()),
+            }
+            if after.len() > DEPENDENCIES {
+                return Err(self.refuse("after", is_own, format!("an agent can come after {DEPENDENCIES} others")));
+            }
+        }
+        Ok(after.into_iter().collect())
     }
 
     /// A complaint about `key`, in this entry if it is its `own`, and otherwise in `[defaults]`.

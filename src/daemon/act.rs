@@ -47,6 +47,11 @@ impl Actions {
         self.queue.is_empty()
     }
 
+    /// Whether a restart may be next in line for the room that a run's end has made.
+    pub fn has_blocked(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
     pub fn block_replacement(&mut self, id: RunId) {
         self.blocked.insert(id);
     }

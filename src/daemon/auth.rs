@@ -175,6 +175,12 @@ fn need(method: &Method, route: &str) -> Option<Need> {
         ("POST", [_, Some("/begin" | "/end")], _) => Need::Item,
         ("POST", [_, Some("/allow" | "/deny")], _) => Need::Answer,
         ("POST", _, "/v1/runs" | "/v1/commands") => Need::Launch,
+        ("GET", _, "/v1/tasks" | "/v1/tasks/{ref}" | "/v1/tasks/{ref}/wait")
+        | ("GET", _, "/v1/queues" | "/v1/queues/{name}" | "/v1/queues/{name}/wait") => Need::Read,
+        ("POST", _, "/v1/tasks") => Need::Launch,
+        ("POST", _, "/v1/tasks/{ref}/cancel" | "/v1/tasks/{ref}/retry")
+        | ("POST", _, "/v1/queues/{name}/cancel" | "/v1/queues/{name}/retry" | "/v1/queues/{name}/clear")
+        | ("POST" | "DELETE", _, "/v1/queues/{name}") => Need::Manage,
         ("GET", _, "/v1/daemon/inheritance" | "/v1/history" | "/v1/events/cursor") => Need::Read,
         ("POST", _, "/v1/daemon/retire") => Need::Manage,
         ("POST", _, "/v1/tracked" | "/v1/apply" | "/v1/prune" | "/v1/daemon/stop" | "/v1/daemon/upgrade") => {

@@ -12,6 +12,7 @@ use strum::IntoEnumIterator;
 
 use crate::lifecycle::{Activity, Cause, Life, State};
 use crate::rules::Record;
+use crate::rules::tasks::Schedule;
 use crate::rules::tree::Tree;
 
 const BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5];
@@ -22,6 +23,7 @@ pub struct Metrics {
     pub restarts: Counter,
     pub adoptions: Counter,
     pub keeper_revivals: Counter,
+    pub tasks_started: Counter,
     ends: u64,
     ends_by_state: Labelled<Counter>,
     ends_by_cause: Labelled<Counter>,
@@ -31,7 +33,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let (restarts, adoptions, keeper_revivals) = Default::default();
+        let (restarts, adoptions, keeper_revivals, tasks_started) = Default::default();
         let (ends_by_state, ends_by_cause) = (Labelled::default(), Labelled::default());
         // A series that is there from the start shows its first rise.
         State::iter()
@@ -39,7 +41,17 @@ impl Metrics {
             .for_each(|end| drop(ends_by_state.get_or_create(&[("state", end.into())])));
         Cause::iter().for_each(|cause| drop(ends_by_cause.get_or_create(&[("cause", cause.into())])));
         let (commits, exit_handling) = (Histogram::new(BUCKETS), Histogram::new(BUCKETS));
-        Self { restarts, adoptions, keeper_revivals, ends: 0, ends_by_state, ends_by_cause, commits, exit_handling }
+        Self {
+            restarts,
+            adoptions,
+            keeper_revivals,
+            tasks_started,
+            ends: 0,
+            ends_by_state,
+            ends_by_cause,
+            commits,
+            exit_handling,
+        }
     }
 
     pub fn count_end(&mut self, life: &Life) {
@@ -61,7 +73,7 @@ impl Metrics {
     }
 
     /// The body of `/metrics`.
-    pub fn text(&self, tree: &Tree, storage_failing: bool) -> Result<String, std::fmt::Error> {
+    pub fn text(&self, tree: &Tree, schedule: &Schedule, storage_failing: bool) -> Result<String, std::fmt::Error> {
         let (live, failing): (Labelled<Gauge>, Gauge) = Default::default();
         for state in State::iter().filter(|state| state.is_live()) {
             let count = tree.live_records().filter(|record| record.life.state() == state).count();
@@ -72,6 +84,14 @@ impl Metrics {
             let count = tree.live_records().filter_map(Record::doing).filter(|now| now.activity == activity).count();
             active.get_or_create(&[("activity", activity.into())]).set(count as i64);
         }
+        let (tasks, paused): (Labelled<Gauge>, Gauge) = Default::default();
+        let states = ["queued", "running", "exited", "failed", "cancelled"]
+            .map(|it| tasks.get_or_create(&[("state", it)]).clone());
+        for queue in schedule.queues() {
+            let counts = [queue.queued, queue.running, queue.exited, queue.failed, queue.cancelled];
+            states.iter().zip(counts).for_each(|(state, count)| _ = state.inc_by(count as i64));
+            paused.inc_by(queue.paused.into());
+        }
         failing.set(storage_failing.into());
         let mut all = Registry::with_prefix("vigil");
         all.register("runs", "Live runs by state", live);
@@ -79,6 +99,9 @@ impl Metrics {
         all.register("runs_ended", "Runs that ended, by state", self.ends_by_state.clone());
         all.register("ends", "Runs that ended, by cause", self.ends_by_cause.clone());
         all.register("restarts", "Runs launched to replace one that ended", self.restarts.clone());
+        all.register("tasks", "Tasks that are kept, by state", tasks);
+        all.register("tasks_started", "Tasks that this daemon has started", self.tasks_started.clone());
+        all.register("queues_paused", "Queues that are paused", paused);
         all.register("adoptions", "Live runs that this daemon took over as it started", self.adoptions.clone());
         all.register("keeper_revivals", "Keepers that this daemon has replaced", self.keeper_revivals.clone());
         all.register("storage_failing", "1 while changes cannot be committed", failing);

@@ -12,6 +12,7 @@ mod metrics;
 mod notify;
 mod own_files;
 mod prune;
+mod queues;
 mod removal;
 mod runs;
 mod runtime;

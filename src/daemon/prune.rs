@@ -10,6 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::budget::Term;
+use super::queues;
 use super::runtime::{Runtime, SLICE, Upkeep};
 use super::shared::{Daemon, Pace, off_thread};
 use crate::api::{Code, Prune, Pruned, Result, Run};
@@ -17,6 +18,7 @@ use crate::backoff::Backoff;
 use crate::disk::Disk;
 use crate::lifecycle::{RunId, Span, Time};
 use crate::linux::clock;
+use crate::rules::tasks::{Standing, TaskRecord};
 use crate::store::Store;
 
 /// How long a deletion waits for logs to be closed. Only a suspended foreground client takes that long.
@@ -31,6 +33,8 @@ const AFTER_CHANGE: Duration = Duration::from_millis(5);
 struct Horizon {
     /// Runs that ended, and events that were recorded, by this time go.
     time: Option<Time>,
+    /// Tasks that failed or were cancelled by this time go. A count never takes them, since a retry needs them.
+    failures: Option<Time>,
     /// So do the events up to this one.
     events: u64,
     /// This event and later ones stay. The newest always does, since it holds `seq`.
@@ -82,8 +86,25 @@ pub async fn remove(daemon: &Daemon, id: RunId, only: bool) -> Result<Pruned> {
         logs_closed(daemon, runs).await;
         delete(daemon, runs, None, Some(&run).filter(|_| runs.ends_with(&[id])), &mut total).await?;
     }
+    if let Some(task) = daemon.peek(|runtime| runtime.find_named_task(&run.name))?.filter(|_| whole_agent) {
+        total.tasks = queues::forget(daemon, [task.number].into(), |found| found.id == task.id).await?;
+    }
     daemon.change(|runtime| if only { runtime.erase_soon() } else { runtime.keep_up(Upkeep::Erase) });
     Ok(total)
+}
+
+/// Deletes a task that no longer waits, and its agent.
+pub async fn remove_task(daemon: &Daemon, task: TaskRecord) -> Result<Pruned> {
+    let name = &task.name;
+    if task.standing == Standing::Queued {
+        return Err(Code::Queued.error(format!("{name} is queued; cancel it first, with `vigil queue cancel {name}`")));
+    }
+    if let Some(id) = daemon.peek(|runtime| runtime.latest_run(name))? {
+        return remove(daemon, id, false).await;
+    }
+    let tasks = queues::forget(daemon, [task.number].into(), |found| found.id == task.id).await?;
+    daemon.change(|runtime| runtime.keep_up(Upkeep::Erase));
+    Ok(Pruned { tasks, ..Pruned::default() })
 }
 
 /// All the runs of a list that the store gives in pages, with their numbers.
@@ -111,7 +132,7 @@ pub async fn prune(daemon: &Daemon, prune: &Prune) -> Result<Pruned> {
             Some(keep) => runtime.commits.store.closing_time(keep)?.map(|time| time.min(by_age)),
             None => Some(by_age),
         };
-        Ok(Horizon { time, events: 0, kept: runtime.commits.feed.head() })
+        Ok(Horizon { time, failures: time, events: 0, kept: runtime.commits.feed.head() })
     };
     let horizon = daemon.query(find_horizon).await?;
     if prune.dry_run {
@@ -132,7 +153,8 @@ fn count_behind(store: &Store, horizon: Horizon) -> Result<Pruned> {
     };
     let (runs, agents) = store.count_closed_by(time)?;
     let kept = store.first_event_after(time)?.map_or(horizon.kept, |(seq, _)| seq.min(horizon.kept));
-    Ok(Pruned { runs, agents, events: kept.saturating_sub(store.event_range()?.0 + 1) })
+    let tasks = store.count_tasks_ended_by(time)?;
+    Ok(Pruned { runs, agents, tasks, events: kept.saturating_sub(store.event_range()?.0 + 1) })
 }
 
 /// The runs behind the horizon that the daemon still has in memory, whether or not their end is committed.
@@ -164,7 +186,7 @@ async fn delete_behind(daemon: &Daemon, horizon: Horizon) -> Result<Pruned> {
         })?;
         delete(daemon, &runs, Some(horizon).filter(|_| runs.is_empty()), None, &mut total).await?;
         if runs.is_empty() {
-            return Ok(total);
+            return Ok(Pruned { tasks: queues::prune(daemon, horizon.time, horizon.failures).await?, ..total });
         }
     }
 }
@@ -287,7 +309,8 @@ pub async fn enforce_retention(daemon: Arc<Daemon>) {
                     limits.max_runs.map(|keep| runtime.commits.store.closing_time(keep)).transpose()?.flatten();
                 let kept = runtime.commits.feed.head();
                 let events = limits.max_events.map_or(0, |keep| kept.saturating_sub(keep.into()));
-                Ok(Horizon { time: by_count.max(limits.max_age.map(before)), events, kept })
+                let by_age = limits.max_age.map(before);
+                Ok(Horizon { time: by_count.max(by_age), failures: by_age, events, kept })
             });
             delete_behind(&daemon, horizon.await?).await?;
             daemon.peek(oldest_history)

@@ -157,6 +157,17 @@ impl Daemon {
         .await
     }
 
+    /// Waits until `check` gives something. It is asked now, and after each commit that has an event.
+    pub async fn until_event<T>(&self, check: impl Fn(&Runtime) -> Result<Option<T>>) -> Result<T> {
+        let mut events = self.peek(|runtime| runtime.commits.feed.subscribe());
+        loop {
+            match self.peek(&check)? {
+                Some(value) => return Ok(value),
+                None => self.unless_leaving(events.changed()).await?.map_err(|_| leaving())?,
+            }
+        }
+    }
+
     /// Waits until a keeper has greeted, or none can.
     pub async fn until_keeper(&self) -> Result<()> {
         let changed = self.peek(|runtime| runtime.link.changed.clone());

@@ -35,6 +35,8 @@ pub enum Timer {
     Keep(RunId),
     Commit,
     Chores,
+    /// A task could not be started or cancelled.
+    Tasks,
     Keeper,
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::tasks::{self, Settings, Standing, TaskRecord};
 use super::{Declared, validate};
 use crate::api::{
     Apply, ApplyAction, ApplyStep, Cause, Code, Launch, MANIFEST_AGENTS, MANIFEST_LABEL, Result, Rlimit, Run, State,
@@ -34,12 +35,25 @@ pub fn prepare(apply: &mut Apply, open_files: Option<Rlimit>) -> Result<()> {
         launch.labels.insert(MANIFEST_LABEL.to_owned(), apply.manifest.clone());
         launch.open_files = launch.open_files.or(open_files);
     }
-    Ok(())
+    for (name, changes) in &apply.queues {
+        validate::queue(name)?;
+        Settings::first(name).with(changes).map_err(|error| error.code.error(format!("the queue {name}: {error}")))?;
+    }
+    tasks::in_order(&apply.agents).map(drop)
 }
 
 pub fn step(name: &str, action: ApplyAction, run: Option<&Run>) -> ApplyStep {
     let (run, state) = run.map(|run| (run.id, run.state)).unzip();
-    ApplyStep { name: name.to_owned(), action, changed: Vec::new(), run, state, error: None, warnings: Vec::new() }
+    ApplyStep {
+        name: name.to_owned(),
+        action,
+        changed: Vec::new(),
+        run,
+        state,
+        task: None,
+        error: None,
+        warnings: Vec::new(),
+    }
 }
 
 /// The step for an agent that `manifest` declares, given its latest run and the launch that is stored for it.
@@ -67,6 +81,21 @@ pub fn plan(manifest: &str, launch: &Launch, latest: Option<Run>, stored: Option
         ApplyAction::Unchanged
     };
     Ok(ApplyStep { changed, ..step(name, action, Some(&run)) })
+}
+
+/// The same for one that is a task with no run. One that was cancelled for its dependency returns when that does.
+pub fn plan_task(manifest: &str, launch: &Launch, task: &TaskRecord, stored: Option<Declared>) -> Result<ApplyStep> {
+    let changed = match stored.filter(|stored| stored.source.as_deref() == Some(manifest)) {
+        Some(stored) => differences(&stored.launch, launch),
+        None if task.standing == Standing::Queued => return Err(task.name_is_taken()),
+        None => return Ok(step(&task.name, ApplyAction::Create, None)),
+    };
+    let action = match (changed.is_empty(), task.withdrawn) {
+        (false, _) => ApplyAction::Replace,
+        (true, true) => ApplyAction::Start,
+        (true, false) => ApplyAction::Unchanged,
+    };
+    Ok(ApplyStep { changed, ..step(&task.name, action, None) })
 }
 
 /// The names of the settings that differ. What comes from whoever applies, and not from the manifest, does not count.

@@ -15,6 +15,7 @@ pub mod prefix;
 mod record;
 pub mod replay;
 pub mod restart;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod tree;

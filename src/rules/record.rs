@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Doing;
 use super::owners::Keep;
+use super::tasks::Membership;
 use crate::api::{Code, Error, Launch, LeftBehind, Limits, Result, Run, Text, Usage, labels};
 use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId, State};
 use crate::protocol::keeper::Streams;
@@ -96,6 +97,8 @@ pub struct Record {
     /// Why its replacement can never be launched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_refused: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Membership>,
 }
 
 impl Record {
@@ -135,6 +138,7 @@ impl Record {
             left_behind: Vec::new(),
             restart_obstacle: None,
             restart_refused: None,
+            task: None,
         }
     }
 
@@ -183,9 +187,7 @@ impl Record {
     /// The view for an item's events. The command is cut short, since it may hold a whole prompt and there may be
     /// thousands of these events. What it left behind is left out.
     pub fn brief_view(&self) -> Run {
-        let mut room = BRIEF_COMMAND_BYTES;
-        let fits = |argument: &&Text| room.checked_sub(argument.as_bytes().len() + 1).map(|left| room = left).is_some();
-        self.view_with(self.command.iter().take_while(fits).cloned().collect())
+        self.view_with(brief(&self.command))
     }
 
     fn view_with(&self, command: Vec<Text>) -> Run {
@@ -201,6 +203,8 @@ impl Record {
             attempt: self.attempt,
             parent: self.parent,
             background: self.background,
+            task: self.task.as_ref().map(|task| task.id),
+            queue: self.task.as_ref().map(|task| task.queue.clone()),
             state: life.state(),
             suspended: (!self.is_live()).then_some(false),
             activity: self.doing().map(|doing| doing.activity),
@@ -241,4 +245,11 @@ impl Record {
             processes: None,
         }
     }
+}
+
+/// The first arguments of a command.
+pub(super) fn brief(command: &[Text]) -> Vec<Text> {
+    let mut room = BRIEF_COMMAND_BYTES;
+    let fits = |argument: &&Text| room.checked_sub(argument.as_bytes().len() + 1).map(|left| room = left).is_some();
+    command.iter().take_while(fits).cloned().collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::api::limits::{COMMAND_BYTES, DATA_BYTES, KEY_BYTES, LABELS, TITLE_BYTES};
+use crate::api::limits::{COMMAND_BYTES, DATA_BYTES, DEPENDENCIES, KEY_BYTES, LABELS, TITLE_BYTES};
 use crate::api::{Code, Data, ItemKind, Launch, OpenItem, Restart, Result, SCROLLBACK_LINES, Text};
 use crate::lifecycle::check_name;
 
@@ -143,10 +143,26 @@ fn combination(launch: &Launch) -> Result<()> {
     )
 }
 
+pub fn queue(name: &str) -> Result<()> {
+    check_name(name).map_err(|why| Code::Invalid.error(format!("the queue: {why}")))
+}
+
+/// What a launch that waits must be besides.
+pub fn task(launch: &Launch) -> Result<()> {
+    launch.queue.iter().try_for_each(|name| queue(name))?;
+    within("the task", launch.after.len(), DEPENDENCIES, "dependencies")?;
+    require(launch.foreground.is_none() && !launch.in_place && !launch.wrap, "a task is detached; add -d")?;
+    require(
+        launch.parent.is_none() && !launch.background && launch.owner.is_none(),
+        "a task outlasts its caller, and its run is a top-level one, so parent, background and owner do not apply",
+    )
+}
+
 pub fn launch(launch: &Launch) -> Result<()> {
     command(launch)?;
     environment(launch)?;
     identity(launch.name.as_deref(), &launch.labels)?;
     figures(launch)?;
+    launch.is_task().then(|| task(launch)).transpose()?;
     combination(launch)
 }

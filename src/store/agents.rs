@@ -10,11 +10,11 @@ use crate::rules::Declared;
 
 /// A row of `launches`: the request's own fields, and the caller's attributes beside them.
 #[derive(Serialize, Deserialize)]
-struct Stored<L, A> {
+pub(super) struct Stored<L, A> {
     #[serde(flatten)]
-    launch: L,
+    pub launch: L,
     #[serde(default)]
-    attributes: A,
+    pub attributes: A,
 }
 
 impl Store {

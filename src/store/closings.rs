@@ -47,8 +47,9 @@ impl Store {
     pub fn event_of_closed(&self, closing: &Closing, index: usize) -> Result<Event> {
         let Closed { id, state, .. } = &closing.items[index];
         let item = self.item(id)?.map(|item| closing.apply(index, item));
-        let (seq, epoch, run) = (closing.first_seq + index as u64, closing.epoch.clone(), closing.run.clone());
-        Ok(Event { seq, epoch, time: closing.time, kind: format!("item.{state}"), run, item })
+        let event =
+            Event::bare(closing.first_seq + index as u64, &closing.epoch, closing.time, format!("item.{state}"));
+        Ok(Event { run: closing.run.clone(), item, ..event })
     }
 
     /// Rewrites the item at `index`, and adds its event.

@@ -255,8 +255,7 @@ mod tests {
         for first in firsts {
             let mut entry = Entry::default();
             for seq in [*first, first + 1] {
-                let (epoch, time, kind) = (epoch.to_owned(), Time::from_micros(7), "run.exited".to_owned());
-                entry.add(Event { seq, epoch, time, kind, run: None, item: None }).unwrap();
+                entry.add(Event::bare(seq, epoch, Time::from_micros(7), "run.exited".to_owned())).unwrap();
             }
             file.extend(entry.encode().unwrap());
             file.resize(file.len().next_multiple_of(BLOCK), 0);

@@ -1,4 +1,4 @@
-//! All SQL: the database of agents, runs, items and events.
+//! All SQL: the database of agents, runs, items, tasks and events.
 
 mod agents;
 pub mod backup;
@@ -7,6 +7,7 @@ mod events;
 mod items;
 mod journal;
 mod runs;
+mod tasks;
 
 use std::cell::Cell;
 use std::fs::OpenOptions;
@@ -31,7 +32,7 @@ use crate::api::{Code, Error, Result};
 use crate::config::Durability;
 
 /// A released migration never changes. The schema's version is the length of this list.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
+const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 const APPLICATION_ID: i64 = 1_986_619_244;
 /// How long a commit waits for another program's write lock. Every run waits with it.
 const PATIENCE: Duration = Duration::from_millis(500);

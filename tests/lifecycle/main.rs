@@ -14,6 +14,7 @@ mod http;
 mod launch;
 mod metrics;
 mod names;
+mod queues;
 mod removal;
 mod restarts;
 mod start_up;

@@ -368,6 +368,110 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/queues": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List queues by name. */
+        get: operations["list_queues"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read one queue. */
+        get: operations["inspect_queue"];
+        put?: never;
+        /** Set a queue's slots or size, or pause or resume it. A queue that is not there is made. */
+        post: operations["set_queue"];
+        /** Delete a queue of which nothing is queued or live, with its tasks. Their runs and logs stay. */
+        delete: operations["remove_queue"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{name}/cancel": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Cancel every task that waits in a queue. What has started goes on. */
+        post: operations["cancel_queue"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{name}/clear": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Forget a queue's finished and cancelled tasks. Their runs and logs stay. */
+        post: operations["clear_queue"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{name}/retry": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Queue a queue's failed tasks again, and all that was cancelled because of a failure. */
+        post: operations["retry_queue"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues/{name}/wait": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Wait until nothing of a queue is queued or live. */
+        get: operations["wait_for_queue"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs": {
         parameters: {
             query?: never;
@@ -384,6 +488,7 @@ export interface paths {
         /**
          * Launch a run.
          * @description The answer comes once the command's `exec` has succeeded. A launch that fails is recorded as `error`.
+         *     One with `queue`, `after` or `priority` adds a task instead, as `POST /v1/tasks` does.
          */
         post: operations["launch"];
         delete?: never;
@@ -822,6 +927,95 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/tasks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List tasks in the order of their arrival. */
+        get: operations["list_tasks"];
+        put?: never;
+        /** Add a task: a launch that waits for a slot of its queue, for the agents in `after`, and for room. */
+        post: operations["add_task"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tasks/{ref}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read one task. */
+        get: operations["inspect_task"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tasks/{ref}/cancel": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Cancel a task that waits, and all that comes after it.
+         * @description One that is cancelled already stays as it is. One that has started is refused with `agent_live`: stop its run.
+         */
+        post: operations["cancel_task"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tasks/{ref}/retry": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Queue a failed or cancelled task again, and all that was cancelled because of it. */
+        post: operations["retry_task"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tasks/{ref}/wait": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Wait until a task has its result or is cancelled. */
+        get: operations["wait_for_task"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/tracked": {
         parameters: {
             query?: never;
@@ -848,6 +1042,21 @@ export interface components {
          * @enum {string}
          */
         Activity: "waiting" | "working" | "idle";
+        /** @description What a request did to many tasks. */
+        Affected: {
+            /**
+             * Format: u-int64
+             * @description How many a retry had to leave as they were.
+             */
+            left: number;
+            /** @description Why, for the first 10 of those. */
+            reasons: string[];
+            /**
+             * Format: u-int64
+             * @description How many it changed.
+             */
+            tasks: number;
+        };
         /** @description The body of `POST /v1/items/{id}/allow` and `/deny`, which may be empty. */
         Answer: {
             /** @description Kept with the approval, and given to whoever waits for it. */
@@ -873,6 +1082,10 @@ export interface components {
              *     `vigil.entry` is also a declared agent's: its surplus replicas.
              */
             prune?: boolean;
+            /** @description Settings for queues, by name. */
+            queues?: {
+                [key: string]: components["schemas"]["QueueChanges"];
+            };
         };
         /**
          * @description The kinds of step.
@@ -890,8 +1103,14 @@ export interface components {
             name: string;
             run: components["schemas"]["RunId"] | null;
             state: components["schemas"]["State"] | null;
+            task?: components["schemas"]["Task"] | null;
             /** @description Those of the run that the step launched. */
             warnings?: string[];
+        };
+        /** @description The body of a request that cancels tasks, which may be empty. */
+        Cancel: {
+            /** @description Stored with the task. */
+            reason?: string | null;
         };
         /** @description What a run's terminal shows. */
         Capture: {
@@ -930,7 +1149,7 @@ export interface components {
          * @description The stable part of a failure.
          * @enum {string}
          */
-        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "not_ready" | "timed_out" | "internal";
+        Code: "not_found" | "agent_busy" | "agent_live" | "not_running" | "launch_failed" | "item_closed" | "approval_expired" | "unsupported" | "invalid" | "too_large" | "storage_full" | "at_capacity" | "still_stopping" | "daemon_unreachable" | "cursor_expired" | "superseded" | "forbidden" | "keeper_unreachable" | "keeper_unfit" | "not_ready" | "timed_out" | "queued" | "cancelled" | "internal";
         /** @description The body of `POST /v1/commands`. All but `input` and `output_max` are as in a launch. */
         Command: {
             /** @description Start from an empty environment. */
@@ -1039,16 +1258,19 @@ export interface components {
             item?: components["schemas"]["Item"] | null;
             /**
              * @description `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
-             *     `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`,
-             *     `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+             *     `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`, `item.<state>`,
+             *     `task.queued`, `task.started`, `task.exited`, `task.failed`, `task.cancelled`, `queue.changed`, `queue.removed`,
+             *     `agent.archived`, `agent.removed` or `daemon.started`.
              */
             kind: string;
+            queue?: components["schemas"]["Queue"] | null;
             run?: components["schemas"]["Run"] | null;
             /**
              * Format: u-int64
              * @description Its number. There is no gap.
              */
             seq: number;
+            task?: components["schemas"]["Task"] | null;
             /** @description When it was recorded. */
             time: components["schemas"]["Time"];
         };
@@ -1154,6 +1376,8 @@ export interface components {
              *     so this needs `foreground`.
              */
             acp?: boolean;
+            /** @description Wait as a task until each of these agents, runs or tasks has `exited`, restarts included. */
+            after?: string[];
             /** @description Let this subagent outlive its parent's own end. */
             background?: boolean;
             backoff?: components["schemas"]["Span"] | null;
@@ -1222,6 +1446,13 @@ export interface components {
              * @description Their limit on processes and threads.
              */
             pids?: number | null;
+            /**
+             * Format: int32
+             * @description Wait as a task, and start before those with a lower priority. The default is 0.
+             */
+            priority?: number | null;
+            /** @description Wait as a task for a slot of this queue, which is made if it is new. */
+            queue?: string | null;
             /**
              * @description Delete the run, its log and its stored environment once it has ended and its waiters have their answer.
              *     Its idempotency key goes with it.
@@ -1445,6 +1676,73 @@ export interface components {
              * @description Runs, with their items and logs.
              */
             runs: number;
+            /**
+             * Format: u-int64
+             * @description Tasks that had finished or were cancelled.
+             */
+            tasks?: number;
+        };
+        /** @description A queue's settings, and the count of its tasks. */
+        Queue: {
+            /**
+             * Format: u-int64
+             * @description The slots in use. A task keeps its slot between restarts, and until its cgroup is empty.
+             */
+            busy: number;
+            /**
+             * Format: u-int64
+             * @description Tasks that are cancelled.
+             */
+            cancelled: number;
+            /**
+             * Format: u-int64
+             * @description Tasks whose result is `exited`.
+             */
+            exited: number;
+            /**
+             * Format: u-int64
+             * @description Tasks with any other result.
+             */
+            failed: number;
+            /**
+             * Format: u-int32
+             * @description The most tasks that may wait in it.
+             */
+            max_queued: number;
+            /** @description Its name. */
+            name: string;
+            /**
+             * Format: u-int32
+             * @description Its slots: how many of its tasks run at one time. Null is no limit.
+             */
+            parallel: number | null;
+            /** @description Whether it starts nothing. */
+            paused: boolean;
+            /**
+             * Format: u-int64
+             * @description Tasks that wait.
+             */
+            queued: number;
+            /**
+             * Format: u-int64
+             * @description Tasks that have started and have no result yet.
+             */
+            running: number;
+        };
+        /** @description The body of `POST /v1/queues/{name}`. What is left out stays as it is. */
+        QueueChanges: {
+            /**
+             * Format: u-int32
+             * @description The most tasks that may wait in it. A new queue takes 200,000.
+             */
+            max_queued?: number | null;
+            /**
+             * Format: u-int32
+             * @description Its slots. A new queue has 1.
+             */
+            parallel?: number | null;
+            /** @description Whether it starts nothing. What has started goes on. */
+            paused?: boolean | null;
         };
         /** @description The body of `POST /v1/runs/{ref}/restart`, which may be empty: the fields of a stop and of a start. */
         Relaunch: {
@@ -1462,6 +1760,11 @@ export interface components {
             /** @description Variables to remove, unless `env` sets them. */
             unset_env?: components["schemas"]["Text"][];
             wait?: components["schemas"]["Span"] | null;
+        };
+        /** @description The body of `POST /v1/queues/{name}/retry`, which may be empty. */
+        Requeue: {
+            /** @description Also bring back the tasks that were cancelled on request. */
+            all?: boolean;
         };
         /**
          * @description When an ended run is replaced by a new one.
@@ -1555,6 +1858,8 @@ export interface components {
             pid: number | null;
             /** @description The processes in its cgroup, when one run is asked for. */
             processes?: components["schemas"]["Process"][] | null;
+            /** @description That task's queue. */
+            queue?: string | null;
             /** @description Its agent's restart policy. */
             restart: components["schemas"]["Restart"];
             /** @description Why no run replaces it, though its policy or a `restart` called for one. Null after a stop. */
@@ -1570,6 +1875,7 @@ export interface components {
             stop_reason: string | null;
             /** @description Whether a signal has stopped its main process. Null in the events of a live run, for which it is not read. */
             suspended: boolean | null;
+            task?: components["schemas"]["TaskId"] | null;
             /** @description Whether vigil only watches it, and did not launch it. */
             tracked: boolean;
             /** @description What it and its subagents used together. */
@@ -1697,6 +2003,51 @@ export interface components {
              */
             writer?: number | null;
         };
+        /** @description A launch that waits, or that did. Its environment is never shown. */
+        Task: {
+            /** @description The agents that must have `exited` before it starts. */
+            after: string[];
+            /** @description The program and its arguments. An event has only the first 1 KiB of them. */
+            command: components["schemas"]["Text"][];
+            cwd: components["schemas"]["Text"] | null;
+            ended_at: components["schemas"]["Time"] | null;
+            /** @description Its id. */
+            id: components["schemas"]["TaskId"];
+            /** @description The labels that its run gets. */
+            labels: {
+                [key: string]: string;
+            };
+            /** @description The name of its agent, which is taken from the moment that it is queued. */
+            name: string;
+            /**
+             * Format: int32
+             * @description Higher ones start first.
+             */
+            priority: number;
+            /** @description Its queue. */
+            queue: string;
+            /** @description When it was added, or last retried. */
+            queued_at: components["schemas"]["Time"];
+            /** @description Why it waits, was cancelled or failed. Null in the event `task.queued`. */
+            reason: string | null;
+            result: components["schemas"]["State"] | null;
+            run: components["schemas"]["RunId"] | null;
+            started_at: components["schemas"]["Time"] | null;
+            /** @description Where it is. */
+            state: components["schemas"]["TaskState"];
+            /** @description How its run will differ from a command that its caller started itself. */
+            warnings?: string[];
+        };
+        /**
+         * @description A task's id: `t_` and 16 hexadecimal digits.
+         * @example t_7be52d6483f9a1c0
+         */
+        TaskId: string;
+        /**
+         * @description Where a task is. What follows its start is its run's to tell.
+         * @enum {string}
+         */
+        TaskState: "queued" | "started" | "cancelled";
         /** @description A string, or the base64 of bytes that are not UTF-8. */
         Text: string | {
             base64: string;
@@ -2546,6 +2897,293 @@ export interface operations {
             };
         };
     };
+    list_queues: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The queues */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Queue"][];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    inspect_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The queue */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Queue"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    set_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["QueueChanges"] | null;
+            };
+        };
+        responses: {
+            /** @description The queue */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Queue"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    remove_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What was forgotten */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Affected"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    cancel_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Cancel"] | null;
+            };
+        };
+        responses: {
+            /** @description What was cancelled */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Affected"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    clear_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What was forgotten */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Affected"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    retry_queue: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Requeue"] | null;
+            };
+        };
+        responses: {
+            /** @description What was queued */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Affected"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    wait_for_queue: {
+        parameters: {
+            query?: {
+                /**
+                 * @description Answer `timed_out` after this long. That ends only the wait.
+                 * @example 30s
+                 */
+                timeout?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The queue's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The queue */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Queue"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     list_runs: {
         parameters: {
             query?: {
@@ -2626,6 +3264,17 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description The task */
+            202: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"];
                 };
             };
             /** @description A failure, with a stable code */
@@ -3591,7 +4240,7 @@ export interface operations {
             query?: never;
             header?: never;
             path: {
-                /** @description An agent's name, which means its latest run; a run's id; or `@self`, the run that the caller is in. */
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
                 ref: string;
             };
             cookie?: never;
@@ -3611,6 +4260,237 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_tasks: {
+        parameters: {
+            query?: {
+                /** @description Only those of this queue. */
+                queue?: string;
+                /** @description Only those in this state. */
+                state?: "queued" | "started" | "cancelled";
+                /** @description Only those with this label, as `KEY=VALUE` or `KEY`. It may be repeated, and all must match. */
+                label?: string[];
+                /** @description The most entries to give. An answer with fewer is the last. */
+                limit?: number;
+                /** @description The id of the last entry of the page before. */
+                after?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The tasks */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"][];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    add_task: {
+        parameters: {
+            query?: never;
+            header?: {
+                /**
+                 * @description A request with a key that was used before returns the run that the first one made. The answer then has the
+                 *     header `Vigil-Replay`: `same`, or `different` if the two requests differ.
+                 */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Launch"];
+            };
+        };
+        responses: {
+            /** @description The task, which may have started already */
+            201: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    inspect_task: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The task's name or id. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The task */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    cancel_task: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The task's name or id. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Cancel"] | null;
+            };
+        };
+        responses: {
+            /** @description The task */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    retry_task: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The task's name or id. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What was queued */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Affected"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    wait_for_task: {
+        parameters: {
+            query?: {
+                /** @description Answer as soon as it has started. */
+                started?: boolean;
+                /**
+                 * @description Answer `timed_out` after this long. That ends only the wait.
+                 * @example 30s
+                 */
+                timeout?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The task's name or id. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The task */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Task"];
                 };
             };
             /** @description A failure, with a stable code */

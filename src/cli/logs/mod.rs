@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::format::Format;
 use super::{Context, Outcome, output, status, text};
-use crate::api::{Code, LogRecord, LogsQuery, Result, Run, RunId, Stream, Taken, Time, TtySize, When};
+use crate::api::{Code, LogRecord, LogsQuery, Result, Run, RunId, Stream, Taken, TaskWait, Time, TtySize, When};
 use crate::client::{Client, Logs};
 use crate::linux::cgroup::{group, mount};
 use crate::screen::plain::{Plain, SETTLE, Treatment};
@@ -60,12 +60,28 @@ fn moment(given: &str) -> Result<Time, String> {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     tokio::select! {
-        outcome = copy(args, cx) => outcome,
+        outcome = copy_once_started(&args, cx) => outcome,
         () = output::abandoned(io::stdout()) => Ok(status::SUCCESS),
     }
 }
 
-async fn copy(args: Args, cx: &Context) -> Outcome {
+/// A queued task has printed nothing yet.
+async fn copy_once_started(args: &Args, cx: &Context) -> Outcome {
+    loop {
+        match copy(args, cx).await {
+            Err(error) if error.code == Code::Queued && args.follow => {
+                cx.client()?.wait_for_task(&args.reference, &TaskWait { started: true }).await?;
+            }
+            Err(error) if error.code == Code::Queued => {
+                (!cx.json).then(|| output::note(text::escape(&error.message)));
+                return cx.print(&[(); 0], String::new);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn copy(args: &Args, cx: &Context) -> Outcome {
     let client = cx.client()?;
     let mut treatments = [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|is_terminal| match args.plain {
         true => Treatment::Text,

@@ -4,7 +4,7 @@ pub(super) mod options;
 
 use super::{Context, Outcome, output, status};
 use crate::adapters::takeover::Protocol;
-use crate::api::{Code, Error, Launch, Result};
+use crate::api::{Code, Error, Launch, Result, TaskState};
 use crate::client::Client;
 use crate::foreground::{self, CommandExit};
 use crate::linux::{caller, terminal};
@@ -20,6 +20,7 @@ use crate::start::manager;
   vigil run -- codex exec 'fix the failing test'
   vigil run -d --name fixer --timeout 2h --memory 4G -- claude -p 'fix the build'
   vigil run -d -t --name pair -- claude
+  vigil run -d --queue night --after fixer -- codex review
   vigil run -d --restart on-failure --backoff 2s -- ./worker")]
 pub struct Args {
     /// Return once the command is executed, and print the run's id
@@ -29,6 +30,21 @@ pub struct Args {
     common: options::Common,
     #[command(flatten)]
     launched: options::Launched,
+    /// Wait as a task for a slot of this queue, and print the task's id; see `vigil queue`
+    #[arg(long, value_name = "NAME", requires = "detach", help_heading = "Queues (with -d)")]
+    queue: Option<String>,
+    /// Wait as a task until this agent, run or task has exited with 0; may be repeated
+    #[arg(long, value_name = "REF", requires = "detach", help_heading = "Queues (with -d)", value_parser = super::each::reference)]
+    after: Vec<String>,
+    /// Start before the tasks with a lower priority [default: 0]
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "detach",
+        allow_negative_numbers = true,
+        help_heading = "Queues (with -d)"
+    )]
+    priority: Option<i32>,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
@@ -36,7 +52,11 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     if !args.detach {
         return cx.or_125(async { in_foreground(launch?, cx).await }.await);
     }
-    let run = cx.client()?.launch(&launch?).await?;
+    let launch = Launch { queue: args.queue, after: args.after, priority: args.priority, ..launch? };
+    if launch.is_task() {
+        return as_task(&launch, cx).await;
+    }
+    let run = cx.client()?.launch(&launch).await?;
     cx.warn(&run.warnings);
     if let Some(home) = cx.client()?.home().filter(|_| !cx.json) {
         let logout = run.cgroup.as_ref().and_then(|dir| manager::logout_warning(dir.as_ref()));
@@ -49,6 +69,15 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
 pub fn sized(launch: Launch) -> Launch {
     let size = || caller::streams().into_iter().flatten().find_map(terminal::size).map(Into::into);
     Launch { tty_size: launch.tty.then(size).flatten(), ..launch }
+}
+
+async fn as_task(launch: &Launch, cx: &Context) -> Outcome {
+    let task = cx.client()?.enqueue(launch).await?;
+    cx.warn(&task.warnings);
+    if task.state == TaskState::Cancelled && !cx.json {
+        output::note(super::queue::describe::summary(&task));
+    }
+    cx.print(&task, || task.id)
 }
 
 async fn in_foreground(launch: Launch, cx: &Context) -> Outcome {

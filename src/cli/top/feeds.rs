@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use ratatui::text::Line;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -16,6 +16,7 @@ use crate::api::{
     CaptureQuery, Code, Error, Event, ItemFilter, LogRecord, LogsQuery, Result, Run, RunFilter, RunId, TtySize, Usage,
 };
 use crate::cli::place;
+use crate::cli::queue::Waiting;
 use crate::client::Client;
 use crate::screen::Emulator;
 use crate::screen::plain::at_character;
@@ -26,9 +27,14 @@ const PANE_PERIOD: Duration = Duration::from_millis(100);
 /// The pane begins with at most this much of a stream. When more comes at once, it skips ahead.
 const PANE_BYTES: u64 = 64 << 10;
 
+/// How many of the tasks that wait are shown, and the least time between two looks at them.
+const TASKS: u32 = 3;
+const TASKS_PERIOD: Duration = Duration::from_millis(250);
+
 pub enum News {
     Board(Board),
     Event(Box<Event>),
+    Waiting(Waiting),
     Sample(RunId, Usage, Instant),
     /// A round of samples is over. False means that the daemon did not answer.
     Sampled(bool),
@@ -59,9 +65,31 @@ impl Feeds {
         self.news.send(news).await.ok();
     }
 
-    pub async fn states(self) {
+    /// `labels` choose the tasks that are shown. None shows none.
+    pub async fn states(self, labels: Option<Vec<String>>) {
+        let queues_changed = Notify::new();
+        tokio::select! {
+            () = self.keep_following(&queues_changed) => {}
+            () = self.waiting(labels.as_deref().unwrap_or_default(), &queues_changed), if labels.is_some() => {}
+        }
+    }
+
+    /// An event does not say why the other tasks wait now, so they are read again.
+    async fn waiting(&self, labels: &[String], changed: &Notify) {
+        let client = self.client.clone().without_autostart();
         loop {
-            match self.follow_states().await {
+            changed.notified().await;
+            match Waiting::read(&client, labels, Some(TASKS)).await {
+                Ok(waiting) => self.tell(News::Waiting(waiting)).await,
+                Err(_) => changed.notify_one(),
+            }
+            sleep(TASKS_PERIOD).await;
+        }
+    }
+
+    async fn keep_following(&self, queues_changed: &Notify) {
+        loop {
+            match self.follow_states(queues_changed).await {
                 Err(error) if error.code != Code::CursorExpired => return self.tell(News::Fatal(error)).await,
                 _ => {}
             }
@@ -69,12 +97,16 @@ impl Feeds {
     }
 
     /// Items are listed after the cursor is taken, so the events from it on leave them right too.
-    async fn follow_states(&self) -> Result<()> {
+    async fn follow_states(&self, queues_changed: &Notify) -> Result<()> {
         let (runs, cursor) = self.client.snapshot(&RunFilter::default()).await?;
         let items = self.client.items(&ItemFilter { open: true, ..ItemFilter::default() }).await?;
         self.tell(News::Board(Board::new(runs, items))).await;
+        queues_changed.notify_one();
         let mut events = self.client.follow(Some(cursor));
         while let Some(event) = events.next().await? {
+            if event.task.is_some() || event.queue.is_some() {
+                queues_changed.notify_one();
+            }
             self.tell(News::Event(event.into())).await;
         }
         Ok(())

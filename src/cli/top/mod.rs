@@ -79,7 +79,8 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     }
     let (sender, news) = mpsc::channel(256);
     let mut tasks = JoinSet::new();
-    tasks.spawn(Feeds { client: client.clone(), news: sender.clone() }.states());
+    let labels = ps::shows_tasks(&fixed.0, &fixed.1).then(|| fixed.0.label.clone());
+    tasks.spawn(Feeds { client: client.clone(), news: sender.clone() }.states(labels));
     // Only the stream of events knows whether a missing daemon was stopped on purpose.
     let feeds = Feeds { client: client.without_autostart(), news: sender };
     let mut app = App { top: Top::default(), is_local: cx.host().is_none(), feeds, news, tasks };
@@ -195,6 +196,7 @@ impl App {
     fn hear(&mut self, news: News) -> Result<()> {
         match news {
             News::Board(board) => self.top.board = board,
+            News::Waiting(waiting) => self.top.waiting = waiting,
             News::Event(event) => self.top.board.apply(*event),
             News::Sample(run, usage, at) => self.top.board.sample(run, usage, at),
             News::Sampled(answered) => self.top.unreachable = !answered,

@@ -11,6 +11,7 @@ use super::keys::Key;
 use super::lens::{self, Lens, Row, Show};
 use crate::api::{Run, RunId};
 use crate::cli::place;
+use crate::cli::queue::Waiting;
 
 /// What a key asks of the daemon or the terminal.
 #[derive(Debug, PartialEq, Eq)]
@@ -24,6 +25,7 @@ pub enum Command {
 #[derive(Debug, Default)]
 pub struct Top {
     pub board: Board,
+    pub waiting: Waiting,
     pub lens: Lens,
     /// Whether keys go to the search.
     pub searching: bool,

@@ -35,7 +35,7 @@ fn item(id: &str, run: u64, fields: Value) -> Item {
 }
 
 fn event(kind: &str, run: Option<Run>, item: Option<Item>) -> Event {
-    Event { seq: 1, epoch: String::new(), time: NOW.parse().unwrap(), kind: kind.into(), run, item }
+    Event { run, item, ..Event::bare(1, "", NOW.parse().unwrap(), kind.into()) }
 }
 
 fn top_of(runs: Vec<Run>, items: Vec<Item>) -> Top {

@@ -11,6 +11,7 @@ use super::lens::{self, Lens, Show, Sort};
 use super::state::Top;
 use super::{list, pane};
 use crate::api::{Activity, Item, Run, Time, TtySize};
+use crate::cli::queue::{self, Waiting};
 use crate::cli::text;
 
 const KEYS: [(&str, &str); 7] = [
@@ -31,6 +32,9 @@ pub fn draw(frame: &mut Frame<'_>, top: &mut Top, now: Time) -> TtySize {
     let lens_rows = u16::from(!choices(&top.lens).is_empty());
     let heights = [Length(1), Length(lens_rows), Length(list_rows.saturating_sub(lens_rows)), Fill(1), Length(1)];
     let [summary, lens, list, below, footer] = Layout::vertical(heights).areas(frame.area());
+    let waiting = waiting(&top.waiting);
+    let [list, queued] = Layout::vertical([Fill(1), Length((waiting.len() as u16).min(list.height / 2))]).areas(list);
+    frame.render_widget(Paragraph::new(waiting), queued);
     top.settle(list.height.saturating_sub(1).into());
     frame.render_widget(summarise(top), summary);
     frame.render_widget(choices(&top.lens).join("  ").cyan(), lens);
@@ -69,6 +73,13 @@ fn summarise(top: &Top) -> Line<'static> {
     let (all, live) = (text::count(count(&|_| true), "run"), count(&|run| run.state.is_live()));
     let others = counts.into_iter().filter(|(count, _)| *count > 0).flat_map(|(_, words)| [", ".into(), words]);
     ["vigil".bold(), format!("  {all}, {live} live").into()].into_iter().chain(others).collect()
+}
+
+/// The queues in which tasks wait, and the first of those tasks.
+fn waiting(Waiting { queues, tasks, .. }: &Waiting) -> Vec<Line<'static>> {
+    let queues: Vec<_> = queues.iter().map(queue::describe::queue).collect();
+    let heading = (!tasks.is_empty()).then(|| queues.join("; ").bold().into());
+    heading.into_iter().chain(tasks.iter().map(|task| queue::describe::summary(task).dim().into())).collect()
 }
 
 /// How the list differs from the usual one.

@@ -1,11 +1,14 @@
 //! The route that brings agents in line with a manifest. The comparison is made here, because a
 //! stored environment never leaves the daemon.
 
+mod tasks;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use axum::Json;
 use axum::extract::State;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::task::yield_now;
@@ -25,6 +28,8 @@ use crate::rules::Declared;
 use crate::rules::inheritance::{Examined, open_files};
 use crate::rules::labels::Labels;
 use crate::rules::manifest::{self, name_of};
+use crate::rules::tasks::{Standing, in_order};
+use crate::store::Store;
 
 /// Launches under way at once, so that a large manifest does not keep the daemon from other clients.
 const LAUNCHES: usize = 8;
@@ -47,13 +52,16 @@ async fn apply(
     let examined = would_renew.examine(&daemon, &caller).await?;
     manifest::prepare(&mut apply, open_files(&examined.attributes))?;
     let turn = turn_of(&apply.manifest).lock_owned().await;
-    let plan = plan(&daemon, &apply).await?;
+    let mut plan = plan(&daemon, &apply).await?;
     if apply.dry_run {
+        tasks::show(&daemon, &mut plan).await?;
         return Ok(Json(Applied { dry_run: true, agents: plan }));
     }
     let work = super::to_its_end(async move {
         let _turn = turn;
-        Ok(carry_out(&daemon, apply, &examined, plan).await)
+        tasks::prepare(&daemon, &apply, &plan).await?;
+        let mut done = carry_out(&daemon, apply, &examined, plan).await?;
+        tasks::show(&daemon, &mut done).await.map(|()| done)
     });
     Ok(Json(Applied { dry_run: false, agents: work.await? }))
 }
@@ -74,23 +82,33 @@ fn latest(runtime: &Runtime, name: &str) -> Result<Option<Run>> {
 
 /// One step for each declared agent, in order, and then for the manifest's others.
 async fn plan(daemon: &Daemon, apply: &Apply) -> Result<Vec<ApplyStep>> {
-    let stored = daemon.query(|runtime| runtime.commits.store.agents_from(&apply.manifest)).await?;
+    let own = |store: &Store| Ok([store.agents_from(&apply.manifest)?, store.tasks_from(&apply.manifest)?].concat());
+    let stored = BTreeSet::from_iter(daemon.query(|runtime| own(&runtime.commits.store)).await?);
+    let names: BTreeSet<_> = apply.agents.iter().map(name_of).collect();
     let (mut steps, mut pace) = (Vec::new(), Pace::new());
     for launch in &apply.agents {
         let name = name_of(launch);
         steps.push(daemon.peek(|runtime| {
-            runtime.check_launch(launch).map_err(|error| error.code.error(format!("{name}: {error}")))?;
+            let mut elsewhere = launch.after.iter().filter(|other| !names.contains(other.as_str()));
+            let checked =
+                runtime.check_launch(launch).and_then(|()| elsewhere.try_for_each(|it| runtime.check_dependency(it)));
+            checked.map_err(|error| error.code.error(format!("{name}: {error}")))?;
+            if let Some(task) = runtime.find_named_task(name)?.filter(|task| task.run.is_none()) {
+                return manifest::plan_task(&apply.manifest, launch, &task, runtime.commits.store.task_launch(&task)?);
+            }
             manifest::plan(&apply.manifest, launch, latest(runtime, name)?, runtime.commits.store.declared(name)?)
         })?);
         pace.step().await;
     }
-    let names: BTreeSet<_> = apply.agents.iter().map(name_of).collect();
     let entries: BTreeSet<_> = apply.agents.iter().filter_map(|launch| launch.labels.get(ENTRY_LABEL)).collect();
     for name in stored.iter().filter(|name| !names.contains(name.as_str())) {
-        if let Some(run) = daemon.peek(|runtime| latest(runtime, name))?.filter(|run| !run.archived) {
-            let surplus = run.labels.get(ENTRY_LABEL).is_some_and(|entry| entries.contains(entry));
+        let run = daemon.peek(|runtime| latest(runtime, name))?.filter(|run| !run.archived);
+        let task =
+            daemon.peek(|runtime| runtime.find_named_task(name))?.filter(|task| task.standing == Standing::Queued);
+        if let Some(labels) = task.as_ref().map(|task| &task.labels).or(run.as_ref().map(|run| &run.labels)) {
+            let surplus = labels.get(ENTRY_LABEL).is_some_and(|entry| entries.contains(entry));
             let action = if apply.prune || surplus { ApplyAction::Remove } else { ApplyAction::Undeclared };
-            steps.push(manifest::step(name, action, Some(&run)));
+            steps.push(manifest::step(name, action, run.as_ref()));
         }
         pace.step().await;
     }
@@ -98,7 +116,13 @@ async fn plan(daemon: &Daemon, apply: &Apply) -> Result<Vec<ApplyStep>> {
 }
 
 /// Removals come first, to make room under any cap.
-async fn carry_out(daemon: &Daemon, apply: Apply, caller: &Examined, mut steps: Vec<ApplyStep>) -> Vec<ApplyStep> {
+async fn carry_out(
+    daemon: &Daemon,
+    apply: Apply,
+    caller: &Examined,
+    mut steps: Vec<ApplyStep>,
+) -> Result<Vec<ApplyStep>> {
+    let order = in_order(&apply.agents)?;
     let (declared, others) = steps.split_at_mut(apply.agents.len());
     let removals = others.iter_mut().filter(|step| step.action == ApplyAction::Remove);
     let removals: Vec<_> = removals.map(|step| remove(daemon, step)).collect();
@@ -106,7 +130,7 @@ async fn carry_out(daemon: &Daemon, apply: Apply, caller: &Examined, mut steps: 
 
     let slots = Semaphore::new(LAUNCHES);
     let mut launches = Vec::new();
-    for (step, launch) in declared.iter_mut().zip(apply.agents) {
+    for (index, (step, launch)) in declared.iter_mut().zip(apply.agents).enumerate() {
         if step.action == ApplyAction::Relabel {
             relabel(daemon, step, launch.labels).await;
         } else if step.action != ApplyAction::Unchanged {
@@ -114,11 +138,13 @@ async fn carry_out(daemon: &Daemon, apply: Apply, caller: &Examined, mut steps: 
                 Declared { launch, source: Some(apply.manifest.clone()), attributes: caller.attributes.clone() };
             let (sandbox, descriptors) = (caller.sandbox.clone(), Descriptors::new());
             let request = LaunchRequest { declared, caller: None, sandbox, key: None, descriptors };
-            launches.push(relaunch(daemon, step, request, &slots));
+            launches.push(relaunch(daemon, step, request, &slots).map(move |waiting| Some((index, waiting?))));
         }
     }
-    join_all(launches).await;
-    steps
+    let mut waiting: BTreeMap<_, _> = join_all(launches).await.into_iter().flatten().collect();
+    let waiting = order.into_iter().filter_map(|index| waiting.remove_entry(&index));
+    tasks::add(daemon, declared, waiting, &caller.sandbox).await?;
+    Ok(steps)
 }
 
 fn conclude(daemon: &Daemon, done: &mut ApplyStep, result: Result<()>) {
@@ -158,15 +184,28 @@ async fn relabel(daemon: &Daemon, step: &mut ApplyStep, labels: Labels) {
     yield_now().await;
 }
 
-async fn relaunch(daemon: &Daemon, step: &mut ApplyStep, request: LaunchRequest, slots: &Semaphore) {
+/// Gives the launch back if it is to wait as a task: because it says so, or for room.
+async fn relaunch(
+    daemon: &Daemon,
+    step: &mut ApplyStep,
+    request: LaunchRequest,
+    slots: &Semaphore,
+) -> Option<Declared> {
     let result = async {
         if step.action == ApplyAction::Replace {
             stop_agent(daemon, &step.name, "its manifest changed").await?;
         }
-        let _slot = slots.acquire().await;
-        step.warnings = launched(daemon, admit(daemon, request).await?).await?.warnings;
-        Ok(())
+        if request.declared.launch.is_task() {
+            return Ok(Some(request.declared));
+        }
+        let (_slot, declared) = (slots.acquire().await, request.declared.clone());
+        match admit(daemon, request).await {
+            Err(error) if error.code == Code::AtCapacity => return Ok(Some(declared)),
+            id => step.warnings = launched(daemon, id?).await?.warnings,
+        }
+        Ok(None)
     };
-    let result = result.await;
-    conclude(daemon, step, result);
+    let result: Result<_> = result.await;
+    conclude(daemon, step, result.as_ref().map(drop).map_err(Error::clone));
+    result.ok().flatten()
 }

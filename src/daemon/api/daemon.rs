@@ -63,8 +63,11 @@ async fn upgrade(State(daemon): Shared, Body(Upgrade { binary }): Body<Upgrade>)
 /// Read the metrics, in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", tag = "daemon", responses((status = 200, description = "The metrics", content_type = "text/plain", body = String)))]
 async fn metrics(State(daemon): Shared) -> Result<impl IntoResponse> {
-    let text =
-        daemon.query(|runtime| Ok(runtime.metrics.text(&runtime.runs.tree, runtime.commits.error().is_some()))).await?;
+    let text = daemon
+        .query(|runtime| {
+            Ok(runtime.metrics.text(&runtime.runs.tree, &runtime.tasks.schedule, runtime.commits.error().is_some()))
+        })
+        .await?;
     let text = text.map_err(|error| Code::Internal.error(format!("cannot write the metrics: {error}")))?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use crate::api::{
-    Code, Error, HistoryFilter, ItemFilter, OfAgent, Page, Result, RunFilter, StateFilter, WaitLimit, header,
+    Code, Error, HistoryFilter, ItemFilter, OfAgent, Page, Result, RunFilter, StateFilter, TaskFilter, WaitLimit,
+    header,
 };
 use crate::daemon::auth::{Allowed, Caller};
 use crate::daemon::removal::Hold;
@@ -136,6 +137,19 @@ impl<S: Sync> FromRequestParts<S> for Paged<(RunFilter, StateFilter)> {
     }
 }
 
+impl<S: Sync> FromRequestParts<S> for Paged<TaskFilter> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let (fields, page) = split_page(parts).await?;
+        let (labels, rest): (Fields, _) = fields.into_iter().partition(|(name, _)| name == "label");
+        Ok(Self(
+            TaskFilter { label: labels.into_iter().map(|(_, label)| label).collect(), ..from_fields(&rest)? },
+            page,
+        ))
+    }
+}
+
 /// The query of a wait: what it is for, and how long it may last.
 pub struct Limited<T>(pub T, pub WaitLimit);
 
@@ -170,6 +184,10 @@ pub struct Ref {
 }
 
 impl Ref {
+    pub fn text(&self) -> &str {
+        &self.reference
+    }
+
     /// The run is not deleted at its end before this request is answered.
     pub fn find(&self, runtime: &Runtime) -> Result<RunId> {
         let id = runtime.resolve(&self.reference, &self.caller)?;
@@ -206,6 +224,39 @@ impl FromRequestParts<Arc<Daemon>> for ItemId {
         let within =
             |first: &str, last: &str| daemon.peek(|runtime| runtime.commits.store.item_ids_within(first, last));
         Ok(Self { id: prefix::complete(&given, "i_", within)?.unwrap_or(given) })
+    }
+}
+
+/// The `{ref}` of a task's route.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct TaskRef {
+    /// The task's name or id.
+    #[param(rename = "ref")]
+    pub reference: String,
+}
+
+impl<S: Sync> FromRequestParts<S> for TaskRef {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        Ok(Self { reference: segment(parts).await? })
+    }
+}
+
+/// The `{name}` of a queue's route.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct QueueName {
+    /// The queue's name.
+    pub name: String,
+}
+
+impl<S: Sync> FromRequestParts<S> for QueueName {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        Ok(Self { name: segment(parts).await? })
     }
 }
 

@@ -11,7 +11,9 @@ use utoipa_axum::routes;
 use super::extract::{Body, Idempotency, Ref};
 use super::inheritance::WouldRenew;
 use super::{Routes, Shared};
-use crate::api::{Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Track, header};
+use crate::api::{
+    Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Task, Track, header,
+};
 use crate::daemon::auth::Caller;
 use crate::daemon::runtime::{Admitted, LaunchRequest};
 use crate::daemon::server::Passed;
@@ -124,8 +126,9 @@ fn unpack(launch: &Launch, passed: &Passed) -> Result<Descriptors> {
 /// Launch a run.
 ///
 /// The answer comes once the command's `exec` has succeeded. A launch that fails is recorded as `error`.
+/// One with `queue`, `after` or `priority` adds a task instead, as `POST /v1/tasks` does.
 #[utoipa::path(post, path = "/v1/runs", tag = "runs", params(Idempotency), request_body = Launch,
-    responses((status = 201, description = "The run", body = Run)))]
+    responses((status = 201, description = "The run", body = Run), (status = 202, description = "The task", body = Task)))]
 async fn launch(
     State(daemon): Shared,
     caller: Caller,
@@ -133,14 +136,18 @@ async fn launch(
     Extension(passed): Extension<Passed>,
     would_renew: WouldRenew,
     Body(launch): Body<Launch>,
-) -> Result<Created> {
+) -> Result<Response> {
+    if launch.is_task() {
+        return super::tasks::add(&daemon, &caller, key, would_renew, launch, StatusCode::ACCEPTED).await;
+    }
     let descriptors = unpack(&launch, &passed)?;
     // `vigil exec` forks the command itself, and so passes everything on.
     let Examined { attributes, sandbox } =
         if launch.in_place { Examined::default() } else { would_renew.examine(&daemon, &caller).await? };
     let launch = Launch { open_files: launch.open_files.or(open_files(&attributes)), ..launch };
     let declared = Declared { launch, source: None, attributes };
-    created(&daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors }).await
+    let request = LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors };
+    Ok(created(&daemon, request).await?.into_response())
 }
 
 async fn start_again(

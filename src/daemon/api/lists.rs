@@ -42,7 +42,7 @@ pub fn routes() -> Routes {
 }
 
 /// What a look at a list's next place finds.
-enum Next<T> {
+pub(super) enum Next<T> {
     Entry(T),
     Nothing,
     End,
@@ -64,7 +64,7 @@ impl<T> Next<T> {
 }
 
 /// A JSON array that is being written.
-struct Array<F> {
+pub(super) struct Array<F> {
     next: F,
     limit: u64,
     count: u64,
@@ -73,7 +73,7 @@ struct Array<F> {
 }
 
 impl<T: Serialize, F: FnMut(&Runtime) -> Result<Next<T>> + Send + 'static> Array<F> {
-    fn new(page: &Page, next: F) -> Self {
+    pub(super) fn new(page: &Page, next: F) -> Self {
         Self { next, limit: page.limit.map_or(u64::MAX, |limit| limit.get().into()), count: 0, end: Some("]") }
     }
 
@@ -97,7 +97,7 @@ impl<T: Serialize, F: FnMut(&Runtime) -> Result<Next<T>> + Send + 'static> Array
 
     /// Answers with `start` and the array. A slice is only made when the last has been sent, so a client that stalls
     /// holds no more than that. A failure breaks the body off, so that it is not taken for a whole one.
-    fn answer(mut self, daemon: Arc<Daemon>, start: Vec<u8>) -> Result<Response> {
+    pub(super) fn answer(mut self, daemon: Arc<Daemon>, start: Vec<u8>) -> Result<Response> {
         let (first, seq) = daemon.peek(|runtime| (self.slice(runtime, start), runtime.commits.feed.head()));
         let headers = [(CONTENT_TYPE.as_str(), "application/json".to_owned()), (header::SEQ, seq.to_string())];
         if self.end.is_none() {
@@ -117,7 +117,7 @@ fn unwritable(error: serde_json::Error) -> Error {
 }
 
 /// The number of the entry that `page` starts after.
-fn start_of(page: &Page, number_of: impl FnOnce(&str) -> Result<Option<u64>>) -> Result<u64> {
+pub(super) fn start_of(page: &Page, number_of: impl FnOnce(&str) -> Result<Option<u64>>) -> Result<u64> {
     let Some(after) = &page.after else {
         return Ok(0);
     };
@@ -218,7 +218,12 @@ async fn all_history(State(daemon): Shared, Paged(filter, page): Paged<HistoryFi
 /// List an agent's runs, oldest first.
 #[utoipa::path(get, path = "/v1/runs/{ref}/history", tag = "runs", params(Ref), responses((status = 200, description = "Its runs", body = Vec<Run>)))]
 async fn history(State(daemon): Shared, target: Ref) -> Result<Response> {
-    let name = daemon.query(|runtime| Ok(runtime.record(target.find(runtime)?)?.name.clone())).await?;
+    let name_of = |runtime: &Runtime| match runtime.find_task(target.text())? {
+        // A task that has no run may have had some before it was queued again.
+        Some(task) if task.run.is_none() => Ok(task.name),
+        _ => Ok(runtime.record(target.find(runtime)?)?.name.clone()),
+    };
+    let name = daemon.query(name_of).await?;
     let numbers = collect(&daemon, &mut Pace::new(), |store, after| store.runs_named(&name, after)).await?;
     let listed = daemon.peek(|runtime| {
         let archived = runtime.commits.store.is_archived(&name)?;

@@ -12,9 +12,11 @@ mod labels;
 mod launch;
 mod lists;
 mod openapi;
+mod queues;
 mod runs;
 mod selection;
 mod streams;
+mod tasks;
 mod wrap;
 
 use std::fmt::Display;
@@ -24,6 +26,7 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use http::{Method, StatusCode, Uri};
+use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::auth;
@@ -42,6 +45,8 @@ pub fn routes() -> Routes {
         streams::routes,
         wrap::routes,
         items::routes,
+        tasks::routes,
+        queues::routes,
         events::routes,
         cursor::routes,
         labels::routes,
@@ -65,10 +70,20 @@ async fn to_its_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + S
 
 /// Gives up on `wait` at the caller's time-out. `subject` is what it waits on.
 async fn within<T>(limit: WaitLimit, subject: impl Display, wait: impl Future<Output = Result<T>>) -> Result<T> {
+    within_from(Instant::now(), limit, subject, wait).await
+}
+
+/// The same for the second part of a wait that `began` earlier.
+async fn within_from<T>(
+    began: Instant,
+    limit: WaitLimit,
+    subject: impl Display,
+    wait: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let Some(timeout) = limit.timeout else { return wait.await };
     let late =
         |_| Code::TimedOut.error(format!("the wait for {subject} timed out after {timeout}, and changed nothing"));
-    tokio::time::timeout(timeout.0, wait).await.map_err(late)?
+    tokio::time::timeout(timeout.0.saturating_sub(began.elapsed()), wait).await.map_err(late)?
 }
 
 async fn no_route(uri: Uri) -> Error {

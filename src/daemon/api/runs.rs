@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use tokio::time::Instant;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Limited, Query, Ref};
@@ -20,10 +21,12 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/v1/runs/{ref}/wait", tag = "runs", params(Ref, Wait, WaitLimit), responses((status = 200, description = "The run", body = Run)))]
 async fn wait(State(daemon): Shared, target: Ref, Limited(wait, limit): Limited<Wait>) -> Result<Json<Run>> {
     let Wait { until, activity } = wait;
+    let began = Instant::now();
+    super::within(limit.clone(), target.text(), super::tasks::until_started(&daemon, &target)).await?;
     let (id, is_open) =
         daemon.query(|runtime| target.find(runtime).and_then(|id| Ok((id, runtime.record(id)?.is_open())))).await?;
     if until == Until::Final {
-        return super::within(limit, id, last_run(&daemon, id, target, activity)).await.map(Json);
+        return super::within_from(began, limit, id, last_run(&daemon, id, target, activity)).await.map(Json);
     }
     is_open.then(|| target.caller.check_may_wait()).transpose()?;
     let run = daemon.until(id, |runtime| {
@@ -35,7 +38,7 @@ async fn wait(State(daemon): Shared, target: Ref, Limited(wait, limit): Limited<
         let run = (may_be_due && runtime.is_recorded(id)).then(|| runtime.view(id)).transpose()?;
         Ok(run.filter(|run| has_come || run.suspended == Some(true)))
     });
-    let run = super::within(limit, id, run).await?;
+    let run = super::within_from(began, limit, id, run).await?;
     if until == Until::Suspended && run.suspended == Some(true) {
         daemon.change(|runtime| runtime.note_suspended_client(id, &target.caller));
     }
@@ -98,6 +101,9 @@ async fn archive(State(daemon): Shared, target: Ref) -> Result<Json<Run>> {
 /// The id of an earlier run deletes only that run and what was below it. Events stay.
 #[utoipa::path(delete, path = "/v1/runs/{ref}", tag = "runs", params(Ref, Deletion), responses((status = 200, description = "What was deleted", body = Pruned)))]
 async fn remove(State(daemon): Shared, target: Ref, Query(Deletion { only }): Query<Deletion>) -> Result<Json<Pruned>> {
+    if let Some(task) = daemon.query(|runtime| runtime.find_task(target.text())).await?.filter(|_| !only) {
+        return super::to_its_end(async move { prune::remove_task(&daemon, task).await }).await.map(Json);
+    }
     let id = daemon.query(|runtime| target.find(runtime)).await?;
     drop(target);
     let deleted = async move {

@@ -26,7 +26,8 @@ impl Commits {
         }
         crash_point!("daemon.journal.done");
         self.ended.clear();
-        Some(Committed { runs: std::mem::take(&mut self.dirty), changes: std::mem::take(&mut self.changes) })
+        let (runs, changes) = (std::mem::take(&mut self.dirty), std::mem::take(&mut self.changes));
+        Some(Committed { runs, changes, tasks: Vec::new() })
     }
 
     /// An estimate, by which a storm of exits or a large cascade is not encoded twice.
@@ -45,14 +46,14 @@ impl Commits {
             let seq = self.feed.head() + entry.events.len() as u64 + 1;
             match change {
                 Change::Announce(name, record) => {
-                    let (epoch, kind, run) = (epoch.to_owned(), format!("run.{name}"), Some(record.view()));
-                    entry.add(Event { seq, epoch, time, kind, run, item: None }).ok()?;
+                    let event = Event::bare(seq, epoch, time, format!("run.{name}"));
+                    entry.add(Event { run: Some(record.view()), ..event }).ok()?;
                 }
                 Change::Close(run, items) => {
                     let closing = Closing::new(seq, epoch, time, tree.get(*run), items);
                     (0..items.len()).try_for_each(|at| entry.add(self.store.event_of_closed(&closing, at)?)).ok()?;
                 }
-                Change::DaemonStarted | Change::Insert(_) => return None,
+                Change::DaemonStarted | Change::Insert(_) | Change::Concluded(_) => return None,
             }
         }
         Some(entry).filter(|entry| !entry.events.is_empty())

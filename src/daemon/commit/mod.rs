@@ -4,6 +4,7 @@
 mod backlog;
 mod feed;
 mod journal;
+mod tasks;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::lifecycle::{RunId, Time};
 use crate::linux::clock;
 use crate::rules::Record;
 use crate::rules::items::Closed;
+use crate::rules::tasks::{Outcome, Update};
 use crate::rules::tree::Tree;
 use crate::store::{Closing, Journal, Store, StoredEvent};
 
@@ -30,6 +32,8 @@ pub enum Change {
     /// The event `run.<name>`.
     Announce(&'static str, Arc<Record>),
     Close(RunId, Vec<Closed>),
+    /// The final result of an agent that is a task, or that tasks wait for.
+    Concluded(Outcome),
 }
 
 /// The database, and the changes that wait for it. They outlast a failed commit, so records catch up when it works again.
@@ -56,6 +60,7 @@ pub struct Commits {
 pub struct Committed {
     pub runs: BTreeSet<RunId>,
     pub changes: Vec<Change>,
+    pub tasks: Vec<Update>,
 }
 
 impl Commits {
@@ -94,7 +99,7 @@ impl Commits {
     pub fn add(&mut self, change: Change) {
         match &change {
             // Adopting a run changes nothing in its record.
-            Change::DaemonStarted | Change::Announce("adopted", _) => {}
+            Change::DaemonStarted | Change::Announce("adopted", _) | Change::Concluded(_) => {}
             Change::Insert(id) | Change::Close(id, _) => self.save(*id),
             Change::Announce(_, record) => self.save(record.id),
         }
@@ -166,8 +171,8 @@ impl Commits {
         write: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<(T, Committed)> {
         let (store, epoch, seq, now) = (&self.store, self.feed.epoch(), self.feed.head(), clock::wall());
-        let (events, deferred, runs, inline_bytes) = Default::default();
-        let mut transaction = Transaction { store, tree, epoch, now, seq, events, deferred, runs, inline_bytes };
+        let (events, deferred, runs, tasks, inline_bytes) = Default::default();
+        let mut transaction = Transaction { store, tree, epoch, now, seq, events, deferred, runs, tasks, inline_bytes };
         let committed = store.transact(|| {
             self.journal.write_to(store)?;
             self.changes.iter().try_for_each(|change| transaction.write(change))?;
@@ -179,7 +184,7 @@ impl Commits {
         self.is_refusing = committed.as_ref().is_err_and(|error| error.code == Code::StorageFull);
         let value = committed?;
         crash_point!("daemon.commit.done");
-        let Transaction { seq, events, deferred, mut runs, .. } = transaction;
+        let Transaction { seq, events, deferred, mut runs, tasks, .. } = transaction;
         deferred.into_iter().for_each(|closing| self.backlog.push(closing));
         self.feed.publish(&events, seq, self.backlog.written_to().unwrap_or(seq));
         self.feed.trim();
@@ -190,7 +195,7 @@ impl Commits {
         }
         (self.ended, self.refused) = Default::default();
         runs.append(&mut self.dirty);
-        Ok((value, Committed { runs, changes: std::mem::take(&mut self.changes) }))
+        Ok((value, Committed { runs, changes: std::mem::take(&mut self.changes), tasks }))
     }
 
     pub fn backlog(&self) -> &Backlog {
@@ -234,14 +239,23 @@ pub struct Transaction<'a> {
     deferred: Vec<Closing>,
     /// The runs whose items it changes.
     runs: BTreeSet<RunId>,
+    tasks: Vec<Update>,
     inline_bytes: usize,
 }
 
 impl Transaction<'_> {
     pub fn event(&mut self, kind: String, run: Option<Run>, item: Option<Item>) -> Result<()> {
+        let event = self.next_event(kind);
+        self.record(&Event { run, item, ..event })
+    }
+
+    fn next_event(&mut self, kind: String) -> Event {
         self.seq += 1;
-        let event = Event { seq: self.seq, epoch: self.epoch.to_owned(), time: self.now, kind, run, item };
-        let stored = StoredEvent::of(&event)?;
+        Event::bare(self.seq, self.epoch, self.now, kind)
+    }
+
+    fn record(&mut self, event: &Event) -> Result<()> {
+        let stored = StoredEvent::of(event)?;
         self.store.insert_event(&stored)?;
         self.events.push(stored);
         Ok(())
@@ -285,9 +299,13 @@ impl Transaction<'_> {
                 self.store.insert_epoch(self.epoch, self.seq + 1)?;
                 self.event("daemon.started".into(), None, None)
             }
-            Change::Insert(id) => self.tree.get(*id).map_or(Ok(()), |record| self.store.insert_run(record, None)),
+            Change::Insert(id) => self.tree.get(*id).map_or(Ok(()), |record| {
+                self.store.insert_run(record, None)?;
+                self.start_task(record).map(drop)
+            }),
             Change::Announce(name, record) => self.event(format!("run.{name}"), Some(record.view()), None),
             Change::Close(run, items) => self.close(*run, items),
+            Change::Concluded(outcome) => self.conclude(outcome),
         }
     }
 }

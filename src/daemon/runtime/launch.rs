@@ -22,6 +22,7 @@ use crate::rules::access::{Request, Scope};
 use crate::rules::inheritance::Differences;
 use crate::rules::owners::Role;
 use crate::rules::replay::{self, Replay};
+use crate::rules::tasks::Membership;
 use crate::rules::{Declared, Origin, Record, admission, restart, validate};
 
 pub struct LaunchRequest {
@@ -45,6 +46,14 @@ pub enum Admitted {
     AfterRun(RunId),
     /// Ask again when the keeper has been replaced.
     AfterKeeper,
+}
+
+/// Why a run is launched.
+pub(super) enum Occasion {
+    Request,
+    /// After this many restarts in a row.
+    Restart(u32),
+    Task(Membership),
 }
 
 /// The processes that a run depends on.
@@ -102,7 +111,14 @@ impl Runtime {
         let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place || launch.wrap).map(Caller::open);
         let owner = launch.owner.map(|pid| find_living(pid, "the owner"));
         let dependants = [(Role::Owner, owner.transpose()?), (Role::Client, client.transpose()?)];
-        let id = self.admit(&request.declared, &request.sandbox, parent, dependants, 0, request.key.as_deref())?;
+        let id = self.admit(
+            &request.declared,
+            &request.sandbox,
+            parent,
+            dependants,
+            Occasion::Request,
+            request.key.as_deref(),
+        )?;
         self.spawn(id, &request.declared, std::mem::take(&mut request.descriptors));
         Ok(Admitted::Recorded(id))
     }
@@ -182,25 +198,31 @@ impl Runtime {
             return Err(Code::NotFound.error("its owner has died"));
         }
         let dependants = [(Role::Owner, owner), (Role::Client, None)];
-        let new = self.admit(&declared, &Differences::default(), parent, dependants, streak, None)?;
+        let new =
+            self.admit(&declared, &Differences::default(), parent, dependants, Occasion::Restart(streak), None)?;
         self.metrics.restarts.inc();
         self.spawn(new, &declared, Descriptors::new());
         Ok(())
     }
 
     /// Commits the intent to launch.
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         declared: &Declared,
         sandbox: &Differences,
         parent: Option<RunId>,
         dependants: Dependants,
-        streak: u32,
+        occasion: Occasion,
         key: Option<&str>,
     ) -> Result<RunId> {
         let launch = &declared.launch;
         let (_, warnings) = self.differences(launch, &declared.attributes, sandbox)?;
-        let blank = Record { warnings, ..self.blank_record(launch, launch.command[0].as_ref(), streak)? };
+        let (streak, task) = match occasion {
+            Occasion::Request => (0, None),
+            Occasion::Restart(streak) => (streak, None),
+            Occasion::Task(task) => (0, Some(task)),
+        };
+        let blank = Record { warnings, task, ..self.blank_record(launch, launch.command[0].as_ref(), streak)? };
         let parent = parent.map(|parent| self.record(parent)).transpose()?;
         parent.iter().try_for_each(|parent| admission::check_parent(&self.runs.tree, parent))?;
         let mut record =
@@ -259,7 +281,7 @@ impl Runtime {
         loop {
             let id = RunId(random::bits());
             let name = launch.name.clone().unwrap_or_else(|| admission::name_for(program, id));
-            if launch.name.is_some() || self.latest_run(&name)?.is_none() {
+            if launch.name.is_some() || !self.is_name_used(&name)? {
                 let record = Record::new(id, name, Origin::Tracked, Life::new(policy, clock::now()), self.boot.clone());
                 return Ok(Record { number: self.runs.next_number(), ..record });
             }
@@ -279,18 +301,24 @@ impl Runtime {
         let replaced = previous
             .filter(|previous| previous.life.replacement().is_some())
             .map(|previous| Record { life: previous.life.replaced(), ..previous.into_owned() });
+        // A task lasts through its restarts.
+        record.task = record.task.or_else(|| replaced.as_ref()?.task.clone());
+        let has_tasks = !self.tasks.schedule.is_empty();
         self.transact(|transaction| {
             replaced.iter().try_for_each(|replaced| transaction.store.update_run(replaced))?;
             transaction.store.insert_run(&record, key)?;
             transaction.store.declare(&record.name, declared)?;
-            transaction.event(format!("run.{}", record.life.state()), Some(record.view()), None)
+            transaction.event(format!("run.{}", record.life.state()), Some(record.view()), None)?;
+            if has_tasks { transaction.give_name_to(&record) } else { Ok(()) }
         })?;
         if let Some(replaced) = replaced {
             let id = replaced.id;
             self.runs.tree.edit(id, |record| *record = replaced);
             self.runs.notify(id);
+            self.free_slot(id);
             self.release_soon(id);
         }
+        record.task.iter().for_each(|task| self.tasks.schedule.take_slot(record.id, &task.queue));
         let (id, parent) = (record.id, record.parent);
         self.runs.enter(record, lease);
         parent.inspect(|parent| self.runs.tree.recount(*parent, clock::now()));

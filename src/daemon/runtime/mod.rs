@@ -14,6 +14,7 @@ mod observe;
 mod recover;
 mod spawn;
 mod suspension;
+mod tasks;
 mod track;
 mod view;
 mod wrapped;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 use self::chores::Chores;
 pub use self::chores::Upkeep;
 pub use self::launch::{Admitted, LaunchRequest};
+use self::tasks::Tasks;
 pub use self::view::Snapshot;
 use super::act::{self, Actions, Termed};
 use super::budget::Descriptors;
@@ -52,6 +54,7 @@ pub struct Runtime {
     pub home: Home,
     pub config: Config,
     pub runs: Runs,
+    pub tasks: Tasks,
     pub commits: Commits,
     pub link: Link,
     pub metrics: Metrics,
@@ -100,6 +103,7 @@ impl Runtime {
             Wake::Timer(Timer::Keep(id)) => self.review_keep(id),
             Wake::Timer(Timer::Commit) => self.commits.try_again(),
             Wake::Timer(Timer::Chores) => self.chores.resume(),
+            Wake::Timer(Timer::Tasks) => self.tasks.woken = true,
         }
     }
 
@@ -108,12 +112,20 @@ impl Runtime {
     pub fn settle(&mut self) {
         let mut until = None;
         loop {
+            // A restart has the first claim on room. Otherwise a task's start shares a transaction with the end before it.
+            if self.tasks.is_due() && self.actions.is_empty() && !(self.actions.has_blocked() && self.commits.is_due())
+            {
+                self.advance_tasks();
+            }
             if self.commits.is_due() {
                 let _ = if self.commits.holds_an_end() { self.commit_soonest() } else { self.commit() };
             }
             self.note_unrecorded_stops();
             let in_time = Instant::now() < *until.get_or_insert_with(|| Instant::now() + SLICE);
             let Some((id, action)) = in_time.then(|| self.actions.pop()).flatten() else {
+                if in_time && self.tasks.is_due() {
+                    continue;
+                }
                 break;
             };
             let result = tracing::warn_span!("run", %id).in_scope(|| self.act(id, action));
@@ -125,7 +137,7 @@ impl Runtime {
 
     /// Whether [`Self::work`] has something to do that is not to wait for a quiet moment.
     pub fn has_work(&self) -> bool {
-        !self.actions.is_empty() || self.has_urgent_chores()
+        !self.actions.is_empty() || self.tasks.is_due() || self.has_urgent_chores()
     }
 
     /// Does a short piece of what is left to do.
@@ -211,6 +223,8 @@ impl Runtime {
             self.runs.notify(*id);
             self.release_soon(*id);
         }
+        self.tasks.woken = true;
+        committed.tasks.into_iter().for_each(|update| self.tasks.schedule.apply(update));
         if !committed.changes.is_empty() {
             self.actions.unblock_replacements();
         }
@@ -235,6 +249,7 @@ impl Runtime {
 
     /// The daemon's last act: it does what is left, and tells the keeper not to revive it, or to exit too.
     pub fn depart(&mut self) {
+        self.tasks.halted = true;
         let _ = self.commit();
         while self.has_work() {
             self.work();

@@ -26,7 +26,15 @@ impl Runtime {
         let mut orders = Vec::new();
         for step in self.runs.tree.take_steps() {
             match step {
-                Step::Announce(name, record) => self.commits.add(Change::Announce(name, record)),
+                Step::Announce(name, record) => {
+                    let id = record.id;
+                    self.commits.add(Change::Announce(name, record));
+                    match name {
+                        "restart_cancelled" => self.conclude(id),
+                        "drained" => self.free_slot(id),
+                        _ => {}
+                    }
+                }
                 Step::Ended(id) => self.record_end(id),
                 Step::Save(id) => self.commits.save(id),
                 Step::Close(id, items) => self.commits.add(Change::Close(id, items)),
@@ -49,6 +57,7 @@ impl Runtime {
             record.keep.inspect(|_| self.watch.set(Timer::Keep(id), None));
             self.commits.add_end(record);
         }
+        self.conclude(id);
         self.thaw_for_subagents(id);
     }
 

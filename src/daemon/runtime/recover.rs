@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 
-use super::{Runtime, Upkeep};
+use super::{Runtime, Tasks, Upkeep};
 use crate::api::{Descriptor, ItemFilter, Result};
 use crate::config::Config;
 use crate::crash::crash_point;
@@ -70,6 +70,7 @@ impl Runtime {
                 .record(record.id)
                 .inspect(|&newer| *record = Record { number: record.number, ..newer.clone() });
         }
+        let tasks = Tasks::read(&commits.store, &config.capacity).map_err(store::in_file(&home.database()))?;
         let mut watch = Watch::new().map_err(failed("watch for events (see `vigil doctor` for the inotify limits)"))?;
         let descriptors = Descriptors::default();
         let mut link = Link::new(home.clone(), descriptors.clone());
@@ -87,6 +88,7 @@ impl Runtime {
             boot: process::boot_id().map_err(failed("read the boot id"))?,
             home,
             config,
+            tasks,
             commits,
             link,
             descriptors,
@@ -130,12 +132,14 @@ impl Runtime {
             self.commits.add(Change::Announce("adopted", node.record.clone()));
             self.metrics.adoptions.inc();
         }
+        self.reconcile_tasks()?;
         crash_point!("daemon.recovery.observed");
         self.settle();
         while !self.actions.is_empty() {
             self.settle();
         }
         crash_point!("daemon.recovery.committed");
+        self.tasks.halted = false;
         self.keep_up(Upkeep::Leftovers);
         self.keep_up(Upkeep::Journal);
         [Upkeep::StopNotes, Upkeep::Erase].into_iter().for_each(|upkeep| self.chores.add(upkeep));
@@ -147,6 +151,9 @@ impl Runtime {
         let lease = self.descriptors.count(admission::descriptors(&record, false));
         if record.is_live() && record.origin != Origin::Tracked {
             self.link.holdings.set(record.id, Custody::Unsettled);
+        }
+        if let Some(task) = record.task.as_ref().filter(|_| record.is_open()) {
+            self.tasks.schedule.take_slot(record.id, &task.queue);
         }
         self.runs.enter(record, lease);
     }

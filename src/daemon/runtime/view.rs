@@ -30,12 +30,17 @@ fn not_found(reference: &str) -> Error {
 }
 
 impl Runtime {
-    /// The run that an agent's name, a run's id, the start of one, or `@self` means.
+    /// The run that an agent's name, the id of a run or a task, the start of one, or `@self` means.
     pub fn resolve(&self, reference: &str, caller: &Caller) -> Result<RunId> {
         if reference == SELF_REF {
             return caller
                 .run(self)?
                 .ok_or_else(|| Code::NotFound.error("the caller is not inside a run of this home"));
+        }
+        if reference.parse::<RunId>().is_err()
+            && let Some(task) = self.find_task(reference)?
+        {
+            return self.run_of_task(&task);
         }
         match reference.parse() {
             Ok(id) => self.record(id).map(|_| id),

@@ -1,10 +1,12 @@
 //! Bringing a set of agents in line with a manifest.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::Display;
 use utoipa::ToSchema;
 
-use super::{Error, Launch, RunId, State, is_default};
+use super::{Error, Launch, QueueChanges, RunId, State, Task, is_default};
 
 /// The label that says which manifest an agent belongs to.
 pub const MANIFEST_LABEL: &str = "vigil.manifest";
@@ -21,6 +23,9 @@ pub struct Apply {
     pub manifest: String,
     /// One launch for each agent, each with a `name`. A change in `env_entries` alone replaces nothing.
     pub agents: Vec<Launch>,
+    /// Settings for queues, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queues: BTreeMap<String, QueueChanges>,
     /// Remove the manifest's other agents. Without this, only those are removed whose label
     /// `vigil.entry` is also a declared agent's: its surplus replicas.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -54,6 +59,9 @@ pub struct ApplyStep {
     /// That run's state.
     #[schema(required)]
     pub state: Option<State>,
+    /// Its task, if it has one: it names a queue or dependencies, or it had to wait for room.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
     /// Why the step failed. The other steps are carried out all the same.
     #[schema(required)]
     pub error: Option<Error>,

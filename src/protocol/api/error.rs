@@ -52,6 +52,10 @@ pub enum Code {
     NotReady,
     /// What a wait was for did not happen within its `timeout`. Nothing was changed.
     TimedOut,
+    /// The name or id is that of a task which waits, and so has no run.
+    Queued,
+    /// The name or id is that of a task which was cancelled, and so has no run.
+    Cancelled,
     /// A fault in vigil, or a code from a later version.
     #[serde(other)]
     Internal,
@@ -97,6 +101,8 @@ impl Code {
             | Self::NotRunning
             | Self::NotReady
             | Self::TimedOut
+            | Self::Queued
+            | Self::Cancelled
             | Self::ItemClosed
             | Self::ApprovalExpired
             | Self::StillStopping

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Item, Run, Time};
+use super::{Item, Queue, Run, Task, Time};
 
 /// One committed change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -18,8 +18,9 @@ pub struct Event {
     /// When it was recorded.
     pub time: Time,
     /// `run.<state>`, `run.activity`, `run.adopted`, `run.oom`, `run.drained`, `run.healthy`,
-    /// `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`,
-    /// `item.<state>`, `agent.archived`, `agent.removed` or `daemon.started`.
+    /// `run.relabelled`, `run.restart_waiting`, `run.restart_cancelled`, `item.<state>`,
+    /// `task.queued`, `task.started`, `task.exited`, `task.failed`, `task.cancelled`, `queue.changed`, `queue.removed`,
+    /// `agent.archived`, `agent.removed` or `daemon.started`.
     pub kind: String,
     /// The run after the change, or the run that holds the item, with only the first 1 KiB of its arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,9 +28,20 @@ pub struct Event {
     /// The item after the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Item>,
+    /// The task after the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+    /// The queue after the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queue>,
 }
 
 impl Event {
+    /// One that is about nothing yet.
+    pub(crate) fn bare(seq: u64, epoch: &str, time: Time, kind: String) -> Self {
+        Self { seq, epoch: epoch.to_owned(), time, kind, run: None, item: None, task: None, queue: None }
+    }
+
     /// Where to resume after this event.
     pub fn cursor(&self) -> Cursor {
         Cursor { epoch: Some(self.epoch.clone()), seq: self.seq }

@@ -14,6 +14,8 @@ const KINDS: &[(&str, &[&str])] = &[
         "item",
         &["pending", "running", "completed", "failed", "cancelled", "interrupted", "allowed", "denied", "expired"],
     ),
+    ("task", &["queued", "started", "exited", "failed", "cancelled"]),
+    ("queue", &["changed", "removed"]),
     ("agent", &["archived", "removed"]),
     ("daemon", &["started"]),
 ];

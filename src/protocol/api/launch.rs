@@ -120,6 +120,15 @@ pub struct Launch {
     /// How long a run must last to count as a healthy stretch. The default is 60s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy_after: Option<Span>,
+    /// Wait as a task for a slot of this queue, which is made if it is new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// Wait as a task until each of these agents, runs or tasks has `exited`, restarts included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Vec<String>,
+    /// Wait as a task, and start before those with a lower priority. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// What the descriptors sent with this request are, in order. The caller relays the run's
     /// streams itself, and owns the run until its main process ends.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -26,3 +26,9 @@ pub const DEPTH: usize = 32;
 pub const BODIES_BYTES: usize = 64 << 20;
 /// Connections to the daemon at one time.
 pub const CONNECTIONS: usize = 4096;
+/// Tasks that may wait in one queue, until it is given another limit.
+pub const QUEUED: u32 = 200_000;
+/// The highest such limit.
+pub const QUEUED_AT_MOST: u32 = 1_000_000;
+/// Dependencies of one task.
+pub const DEPENDENCIES: usize = 2000;

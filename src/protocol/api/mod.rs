@@ -16,6 +16,7 @@ pub mod limits;
 mod run;
 mod select;
 mod stream;
+mod task;
 mod text;
 
 pub use apply::*;
@@ -29,6 +30,7 @@ pub use launch::*;
 pub use run::*;
 pub use select::*;
 pub use stream::*;
+pub use task::*;
 pub use text::*;
 
 pub use crate::lifecycle::{

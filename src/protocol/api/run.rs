@@ -23,6 +23,12 @@ pub struct Run {
     pub parent: Option<RunId>,
     /// Whether it outlives its parent's own end.
     pub background: bool,
+    /// The task that it was launched for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<super::TaskId>,
+    /// That task's queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
     /// Where it is in its life.
     pub state: State,
     /// Whether a signal has stopped its main process. Null in the events of a live run, for which it is not read.
@@ -327,4 +333,7 @@ pub struct Pruned {
     pub agents: u64,
     /// Events.
     pub events: u64,
+    /// Tasks that had finished or were cancelled.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub tasks: u64,
 }

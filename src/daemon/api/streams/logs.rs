@@ -35,6 +35,9 @@ pub async fn read_logs(
     if query.plain && query.stdout_offset.or(query.stderr_offset).is_some() {
         return Err(Code::Invalid.error("plain text cannot be resumed at an offset; ask for it again"));
     }
+    if query.follow {
+        crate::daemon::api::tasks::until_started(&daemon, &target).await?;
+    }
     let source = Source::open(daemon, &target).await?;
     let (_lease, lengths) = (source.lease_readers(2, query.follow)?, source.sync().await?);
     source.check_offset(Stream::Stdout, query.stdout_offset.unwrap_or(0), lengths)?;

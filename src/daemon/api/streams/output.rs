@@ -32,6 +32,9 @@ pub async fn read_output(
     target: Ref,
     Query(query): Query<OutputQuery>,
 ) -> Result<impl IntoResponse> {
+    if query.follow {
+        crate::daemon::api::tasks::until_started(&daemon, &target).await?;
+    }
     let source = Source::open(daemon, &target).await?;
     query.writer.map(|number| source.check_writer(number)).transpose()?;
     let claimed = (source.lossless && !query.peek).then(|| source.claimed()).transpose()?;

@@ -76,7 +76,7 @@ impl Runtime {
     }
 
     /// All the ways in which a run would differ from its caller, and the warnings that say so.
-    pub(super) fn differences(
+    pub(in crate::daemon::runtime) fn differences(
         &mut self,
         launch: &Launch,
         attributes: &Attributes,

@@ -1,0 +1,9 @@
+//! Tasks: launches that wait for a slot, for other agents and for room.
+
+mod order;
+mod record;
+mod schedule;
+
+pub use order::in_order;
+pub use record::{Membership, Outcome, Settings, Standing, TaskRecord, Wait};
+pub use schedule::{Schedule, Update};
