@@ -44,8 +44,7 @@ impl FromStr for Since {
     type Err = String;
 
     fn from_str(given: &str) -> Result<Self, String> {
-        // `20260102` is an event's number and no date, while `2026-01-02T03:04` is a time and no cursor.
-        let time = given.parse().ok().filter(|_| given.parse::<u64>().is_err()).map(Self::Time);
+        let time = When::unless_cursor(given).map(Self::Time);
         let wrong = || format!("{given:?} is not a cursor or a time; write now, 1h, 2026-01-02, SEQ or EPOCH:SEQ");
         time.or_else(|| given.parse().ok().map(Self::Event)).ok_or_else(wrong)
     }

@@ -1,11 +1,16 @@
 //! Where an agent works: its directory as people write it, and the git branch that is checked out there.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use super::text;
 use crate::api::Run;
+
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The directory of a live run. What is checked out now says nothing about a run that has ended.
 pub fn of_live(run: &Run) -> Option<&Path> {
@@ -22,6 +27,18 @@ pub fn directory(dir: &Path, home: Option<&Path>) -> String {
 /// The last part of `dir`, which is what tells worktrees apart.
 pub fn last_part(dir: &Path) -> String {
     text::escape(&dir.file_name().unwrap_or(dir.as_os_str()).to_string_lossy())
+}
+
+/// The branches of those of `dirs` that have one. A file system that hangs costs its branches, and not the whole list.
+pub fn branches(dirs: BTreeSet<PathBuf>) -> HashMap<PathBuf, String> {
+    let ((sender, found), deadline) = (mpsc::channel(), Instant::now() + PATIENCE);
+    let read = move || {
+        dirs.into_iter()
+            .filter_map(|dir| Some((branch(&dir)?, dir)))
+            .try_for_each(|(name, dir)| sender.send((dir, name)))
+    };
+    std::thread::Builder::new().spawn(read).ok();
+    std::iter::from_fn(|| found.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
 }
 
 /// The branch of the work tree that holds `dir`, or the start of a detached head's commit.

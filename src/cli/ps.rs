@@ -86,25 +86,22 @@ pub fn shows_tasks(filter: &RunFilter, states: &StateFilter) -> bool {
 
 /// What this machine's files say of the runs' directories.
 #[derive(Default)]
-struct Places<'a> {
+struct Places {
     home: Option<PathBuf>,
-    branches: HashMap<&'a Path, Option<String>>,
+    branches: HashMap<PathBuf, String>,
 }
 
-impl<'a> Places<'a> {
-    fn of(runs: &'a [Run]) -> Self {
-        let mut branches = HashMap::new();
-        for dir in runs.iter().filter_map(place::of_live) {
-            branches.entry(dir).or_insert_with(|| place::branch(dir));
-        }
-        Self { home: std::env::home_dir(), branches }
+impl Places {
+    fn of(runs: &[Run]) -> Self {
+        let dirs = runs.iter().filter_map(place::of_live).map(Into::into).collect();
+        Self { home: std::env::home_dir(), branches: place::branches(dirs) }
     }
 }
 
 const HEADINGS: [&str; 11] =
     ["NAME", "RUN", "STATE", "ACTIVITY", "DETAIL", "HEALTH", "WHEN", "RESTART", "BRANCH", "DIRECTORY", "COMMAND"];
 
-fn row(branch: &str, run: &Run, places: &Places<'_>, now: Time) -> [Field; 11] {
+fn row(branch: &str, run: &Run, places: &Places, now: Time) -> [Field; 11] {
     let mark = if run.archived {
         " (archived)"
     } else if run.background {
@@ -127,7 +124,7 @@ fn row(branch: &str, run: &Run, places: &Places<'_>, now: Time) -> [Field; 11] {
         run.health.into(),
         when.into(),
         describe::restart(run, now).map(|(word, why)| Field::from(describe::because(&word, why)).or_just(word)).into(),
-        place::of_live(run).and_then(|dir| places.branches.get(dir)?.clone()).into(),
+        place::of_live(run).and_then(|dir| places.branches.get(dir).cloned()).into(),
         run.cwd.as_ref().map(|dir| directory(dir.as_ref())).into(),
         text::command(&run.command).into(),
     ]

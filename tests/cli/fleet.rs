@@ -123,6 +123,8 @@ fn events_begin_now_or_at_a_time() {
     );
     assert!(v.cli(&["events", "--since", "soon"]).exits(2).err().contains("SEQ"));
 
+    let served = |since: &str| v.request("GET", &format!("/v1/events?follow=false&since={since}")).events().count();
+    assert_eq!(["1h", &between, "now"].map(served), [7, 3, 0]);
     let now = v.get("/v1/events/cursor?since=now").expect(200);
     v.crash_and_recover();
     assert_eq!(v.cli(&["--json", "events", "--since", now.text("cursor")]).json()["kind"], "daemon.started");

@@ -1,6 +1,8 @@
 //! `[[notify]]`.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
 
 use crate::common::*;
 
@@ -107,6 +109,39 @@ fn an_end_while_no_daemon_runs_is_told_once() {
     }
     v.crash_and_recover();
     assert_nothing_more(&v, &told);
+}
+
+#[test]
+fn a_command_that_kills_its_daemon_at_once_is_not_run_again() {
+    let v = Vigil::new();
+    let told = v.gate();
+    let config = rule("'crashed'", "", &format!("kill -KILL $PPID; {}", told.say(SUBJECT)));
+    let v = v.with_config(&config);
+    for name in ["a", "b", "c"] {
+        crash(&v, name);
+        assert_eq!(told.hear(), format!("{name} crashed"));
+    }
+}
+
+#[test]
+fn the_manuals_webhooks_deliver_an_agents_words_as_they_are() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let manual = fs::read_to_string(source("docs/notifications.md")).unwrap();
+    let recipes = manual.split("```toml").skip(1).map(|block| block.split("```").next().unwrap());
+    let config: String = recipes.filter(|recipe| recipe.contains("curl")).collect();
+    let v = Vigil::new()
+        .with_config(&config.replace("https://example.com", &format!("http://{}", server.local_addr().unwrap())));
+    server.set_nonblocking(true).unwrap();
+    let posted = || {
+        let (mut client, mut request) = (eventually("a post", || server.accept().ok()).0, Vec::new());
+        client.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").and_then(|()| client.read_to_end(&mut request)).unwrap();
+        serde_json::from_str::<Value>(str::from_utf8(&request).unwrap().split_once("\r\n\r\n").unwrap().1).unwrap()
+    };
+    let (agent, title) = (v.sleeper(&["--name", "a", "--label", "team=web"]), "Run \"$(touch owned)\"'\n?");
+    v.ok(&["approval", "ask", "a", "--title", title]);
+    assert_eq!(posted(), json!({"text": format!("a asks: {title}")}));
+    agent.process().kill();
+    assert_eq!(posted(), v.await_event("run.crashed", "a"));
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn tail_since_and_timestamps_pick_and_date_lines() {
     assert!(run.text("started_at") < times[0] && times[0] < times[1]);
     assert_eq!(both(&format!("--since {}", times[0])), "problem\nlast");
     assert_eq!(both("--since 2999-01-01"), "");
-    assert!(vigil.cli(&["logs", run.id(), "--since", "yesterday"]).exits(2).err().contains("\"yesterday\""));
+    assert!(vigil.cli(&["logs", run.id(), "--since", "soon"]).exits(2).err().contains("\"soon\""));
 }
 
 #[test]

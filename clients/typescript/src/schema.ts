@@ -2422,7 +2422,7 @@ export interface operations {
         parameters: {
             query?: {
                 /**
-                 * @description Give the events after this. The default is every event that is kept.
+                 * @description Give the events after this. It may also be `now`, a time, or a duration ago. The default is every event that is kept.
                  * @example 7
                  */
                 since?: string;

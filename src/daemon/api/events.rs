@@ -31,7 +31,7 @@ async fn events(
     State(daemon): Shared,
     caller: Caller,
     headers: HeaderMap,
-    Asked(query, mut filter): Asked,
+    Asked(query, mut filter, time): Asked,
 ) -> Result<impl IntoResponse> {
     let resumed = headers
         .get("last-event-id")
@@ -46,6 +46,7 @@ async fn events(
     }
     let (seq, end, head) = daemon
         .query(|Runtime { commits: Commits { feed, store, .. }, .. }| {
+            let cursor = cursor.map(Ok).or_else(|| Some(feed.cursor_at(store, time?))).transpose()?;
             Ok((feed.start(store, cursor.as_ref())?, if follows { u64::MAX } else { feed.head() }, feed.subscribe()))
         })
         .await?;

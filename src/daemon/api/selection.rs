@@ -6,29 +6,30 @@ use http::request::Parts;
 use serde::Deserialize;
 
 use super::extract::{Fields, Query, from_fields};
-use crate::api::{Error, EventFilter, EventQuery, Result, labels};
+use crate::api::{Error, EventFilter, EventQuery, Result, When, labels};
 
 /// After passing over this many events, the follower is told where it stands. It would otherwise resume at a place
 /// that is long past, and may have been pruned.
 const UNTOLD: u64 = 1000;
 
-/// The query of `GET /v1/events`. It is read by hand, because the filters may be repeated.
-pub struct Asked(pub EventQuery, pub EventFilter);
+/// The query of `GET /v1/events`. It is read by hand, because the filters may be repeated, and `since` may be a time.
+pub struct Asked(pub EventQuery, pub EventFilter, pub Option<When>);
 
 impl<S: Sync> FromRequestParts<S> for Asked {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let (mut filter, mut rest) = (EventFilter::default(), Fields::new());
+        let (mut filter, mut rest, mut time) = (EventFilter::default(), Fields::new(), None);
         for (name, value) in Query::<Fields>::from_request_parts(parts, &()).await?.0 {
             match name.as_str() {
                 "run" => filter.run.push(value),
                 "label" => filter.label.push(value),
                 "kind" => filter.kind.push(value),
+                "since" if When::unless_cursor(&value).is_some() => time = When::unless_cursor(&value),
                 _ => rest.push((name, value)),
             }
         }
-        Ok(Self(from_fields(&rest)?, filter))
+        Ok(Self(from_fields(&rest)?, filter, time))
     }
 }
 

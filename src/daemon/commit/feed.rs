@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use crate::api::{Code, Cursor, Error, Result};
+use crate::api::{Code, Cursor, Error, Result, When};
+use crate::linux::clock;
 use crate::store::{Store, StoredEvent};
 
 /// How much of the newest events is kept in memory. A follower that is further behind reads the database.
@@ -80,6 +81,12 @@ impl Feed {
         while self.recent_bytes > RECENT_BYTES {
             self.recent_bytes -= self.recent.pop_front().map_or(0, |frame| frame.len());
         }
+    }
+
+    /// The cursor that the events from `since` on follow.
+    pub fn cursor_at(&self, store: &Store, since: When) -> Result<Cursor> {
+        let seq = if since == When::NOW { self.head } else { store.last_event_before(since.time(clock::wall()))? };
+        Ok(Cursor { epoch: Some(self.epoch.clone()), seq })
     }
 
     /// The event after which a follower starts: its cursor's, if that is in this history.

@@ -3,7 +3,7 @@
 //! It is not in the database, since a restore would rewind it, and all that was told since the backup would be told again.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
@@ -25,9 +25,11 @@ pub fn encode(cursor: &Cursor) -> Vec<u8> {
 }
 
 impl Bookmark {
+    /// Nobody reads it until this is closed, in every process that has it.
     pub fn open(&self) -> io::Result<File> {
         self.path.parent().into_iter().try_for_each(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
-        OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(&self.path)
+        let file = OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(&self.path)?;
+        file.lock_shared().map(|()| file)
     }
 
     pub fn write(&self, cursor: &Cursor) -> io::Result<()> {
@@ -40,9 +42,10 @@ impl Bookmark {
     }
 
     fn read(&self) -> io::Result<Option<Cursor>> {
-        match fs::read(&self.path) {
+        let mut text = Vec::new();
+        match File::open(&self.path).and_then(|mut file| file.lock().and_then(|()| file.read_to_end(&mut text))) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => Ok(String::from_utf8_lossy(&read?).trim().parse().ok()),
+            read => read.map(|_| String::from_utf8_lossy(&text).trim().parse().ok()),
         }
     }
 }

@@ -37,8 +37,8 @@ pub struct Running {
 }
 
 /// Where it can, the command gets a cgroup of its own, and so outlives the daemon. Its process then moves the bookmark
-/// itself, just before its `exec`. Until then it shares the daemon's lock, so no other daemon can read the old place:
-/// whenever this one dies, the command is neither lost nor repeated.
+/// itself, just before its `exec`. Until then it holds the bookmark's lock, so the next daemon cannot read the old
+/// place: whenever this one dies or is upgraded, the command is neither lost nor repeated.
 pub fn start(setting: &Setting, rule: &Rule, notice: &Notice, bookmark: &Bookmark) -> io::Result<Running> {
     let mut command = describe(&setting.home, rule, notice)?;
     let cgroup = setting.cgroups.as_ref().map(|all| all.join(format!("{:016x}", crate::random::bits())));

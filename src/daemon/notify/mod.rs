@@ -39,7 +39,7 @@ const DESCRIPTORS: usize = 8;
 const AFTER_CHANGE: Duration = Duration::from_millis(2);
 /// With nothing to tell, the bookmark is still moved after this many events, so that the next daemon reads no more.
 const UNMARKED_MAX: u64 = 1000;
-/// How long `daemon stop --all` waits for the commands that are under way.
+/// How long a daemon that stops waits for commands.
 const LAST_COMMANDS: Duration = Duration::from_secs(3);
 const RETRY: Backoff = Backoff::between(Duration::from_millis(50), Duration::from_secs(10));
 
@@ -92,17 +92,15 @@ impl Notifier {
         Self { followers: rules.into_iter().zip(bookmarks).enumerate().map(follow).collect(), cgroups }
     }
 
-    /// A daemon that merely stops leaves its commands running, and what is due to the next one. After `daemon stop --all`
-    /// there may be no next one, and no process is to be left.
+    /// Starts what is due, since the next daemon may have another database. A daemon that merely stops leaves its
+    /// commands running, while `daemon stop --all` leaves no process.
     pub async fn finish(mut self, daemon: &Daemon) {
         let (closing, head, mut notified) =
             daemon.peek(|Runtime { closing, commits: Commits { feed, .. }, .. }| {
                 (*closing, feed.head(), feed.notified.subscribe())
             });
         let deadline = Instant::now() + LAST_COMMANDS;
-        if closing {
-            timeout_at(deadline, notified.wait_for(|places| places.iter().all(|place| *place >= head))).await.ok();
-        }
+        timeout_at(deadline, notified.wait_for(|places| places.iter().all(|place| *place >= head))).await.ok();
         self.followers.shutdown().await;
         if closing && self.cgroups.exists() {
             command::clear(&self.cgroups, deadline.saturating_duration_since(Instant::now()));

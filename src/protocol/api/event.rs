@@ -84,7 +84,7 @@ crate::lifecycle::written_as_text!(Cursor);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct EventQuery {
-    /// Give the events after this. The default is every event that is kept.
+    /// Give the events after this. It may also be `now`, a time, or a duration ago. The default is every event that is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[param(value_type = Option<String>, example = "7")]
     pub since: Option<Cursor>,

@@ -50,6 +50,9 @@ pub enum When {
 }
 
 impl When {
+    /// The moment of the request.
+    pub const NOW: Self = Self::Ago(Span(Duration::ZERO));
+
     /// The time that it means at `now`.
     pub fn time(self, now: Time) -> Time {
         match self {
@@ -75,7 +78,7 @@ impl FromStr for When {
         let local = |time: jiff::civil::DateTime| TimeZone::system().to_timestamp(time).ok().map(Time).map(Self::At);
         let today = || TimeZone::system().to_datetime(jiff::Timestamp::now()).start_of_day();
         let when = match text.trim() {
-            "now" => Some(Self::Ago(Span(Duration::ZERO))),
+            "now" => Some(Self::NOW),
             "today" => local(today()),
             "yesterday" => today().yesterday().ok().and_then(local),
             text => (text.parse().ok().map(Self::At))
@@ -87,6 +90,14 @@ impl FromStr for When {
 }
 
 crate::lifecycle::written_as_text!(When);
+
+impl When {
+    /// The time in a `since` that may also be a cursor. `20260102` is an event's number and no date, while
+    /// `2026-01-02T03:04` is a time and no `EPOCH:SEQ`.
+    pub(crate) fn unless_cursor(since: &str) -> Option<Self> {
+        since.parse().ok().filter(|_| since.parse::<u64>().is_err())
+    }
+}
 
 /// The `state` and `activity` of `GET /v1/runs`. A run must pass both.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
