@@ -11,6 +11,8 @@ use crate::api::{Activity, Health, ItemState, RunId, State};
 const GAP: u16 = 2;
 /// No column is cut below this, even if lines must wrap for it.
 const COLUMN_MIN: usize = 12;
+/// The last column holds prose, and this much of that is worth more than the long forms of the others.
+const LAST_COLUMN_WANTED: usize = 32;
 /// The characters that are shown of one cell off a terminal. A command can hold megabytes of prompt, and every
 /// row is padded to the widest.
 const CELL_MAX: usize = 500;
@@ -184,11 +186,12 @@ fn taken(columns: &[Column]) -> usize {
 
 /// Gives up what matters least first: long forms, then spare columns, then the middles of the widest cells.
 fn fit(columns: &mut Vec<Column>, width: usize, spare: &[&str]) {
-    let excess = |columns: &[Column]| {
-        (taken(columns) + columns.last().map_or(0, |last| last.width().min(COLUMN_MIN))).saturating_sub(width)
+    let lack = |columns: &[Column], for_last: usize| {
+        (taken(columns) + columns.last().map_or(0, |last| last.width().min(for_last))).saturating_sub(width)
     };
+    let excess = |columns: &[Column]| lack(columns, COLUMN_MIN);
     for index in (0..columns.len()).rev() {
-        if excess(columns) > 0 {
+        if lack(columns, LAST_COLUMN_WANTED) > 0 {
             columns[index].abridge();
         }
     }
@@ -258,7 +261,8 @@ mod tests {
     fn a_narrow_terminal_loses_long_forms_then_spare_columns_then_the_middle_of_a_name() {
         for (name, width, expected) in [
             ("fixer", 80, "fixer  r_3f9a1c07be52d648  /home/al/src/fix-login  claude --model 漢字漢字"),
-            ("fixer", 57, "fixer  r_3f9a1c07be52d648  fix-login  claude --model 漢…"),
+            ("fixer", 61, "fixer  r_3f9a1c07be52d648  fix-login  claude --model 漢字漢字"),
+            ("fixer", 49, "fixer  r_3f9a1c07  fix-login  claude --model 漢…"),
             ("fixer", 42, "fixer  r_3f9a1c07  fix-login  claude --mo…"),
             ("fixer", 31, "fixer  r_3f9a1c07  claude --mo…"),
             ("a-reviewer-with-a-long-name-12", 42, "a-revie…-name-12  r_3f9a1c07  claude --mo…"),
