@@ -87,13 +87,18 @@ impl Keep {
         self.alone_since = Some(now);
     }
 
+    /// Whether its last `wrap --keep` has died, and that one's host has not.
+    pub fn is_killed(&self, lives: impl Fn(Identity) -> bool) -> bool {
+        self.alone_since.is_some() && self.host.is_some_and(lives)
+    }
+
     pub fn verdict(&self, now: Mono, lives: impl Fn(Identity) -> bool) -> Verdict {
         let Some(since) = self.alone_since else {
             return Verdict::Wait(None);
         };
         let (stop_at, judge_at) = (since + self.limit.0, since + DYING_TOGETHER);
         match self.host {
-            Some(host) if now >= judge_at && lives(host) => Verdict::Kill,
+            _ if now >= judge_at && self.is_killed(lives) => Verdict::Kill,
             _ if now >= stop_at => Verdict::Stop,
             Some(_) if now < judge_at => Verdict::Wait(Some(judge_at.min(stop_at))),
             _ => Verdict::Wait(Some(stop_at)),

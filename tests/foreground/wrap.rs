@@ -65,6 +65,22 @@ fn killing_it_kills_the_tree_with_no_grace() {
 }
 
 #[test]
+fn a_host_that_ends_its_kept_agent_and_at_once_launches_another_gets_another() {
+    let v = Vigil::started();
+    for signal in [Signal::KILL, Signal::TERM] {
+        let job = wrap(&v, &["--keep", "--grace=50ms"], "trap 'echo no' TERM; echo up; while :; do read _; done");
+        job.expect("up");
+        job.process.signal(signal);
+        if signal == Signal::KILL {
+            job.process.wait()
+        } else {
+            drop(job.expect("no"))
+        }
+        assert_eq!(wrap(&v, &["--keep"], "echo new").finish().ok().out(), "new\n");
+    }
+}
+
+#[test]
 fn the_hosts_death_stops_the_run_even_if_its_pipes_stay_open() {
     let v = Vigil::started();
     let host = host(&v, NEVER, "trap 'echo bye; exit' TERM; echo up; sleep 3600 & wait");

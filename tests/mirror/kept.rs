@@ -36,13 +36,13 @@ impl Wire {
     }
 
     #[track_caller]
-    fn to_agent(&mut self, message: Value) {
+    fn host_says(&mut self, message: Value) {
         self.write(message.clone());
         self.host.expect_stderr(&format!("{message}\n"));
     }
 
     #[track_caller]
-    fn to_host(&mut self, message: Value) {
+    fn agent_says(&mut self, message: Value) {
         writeln!(self.mouth, "{message}").unwrap();
         self.hears(&message);
     }
@@ -73,13 +73,13 @@ fn codexs_app_server_is_mirrored_with_and_without_a_change_of_host() {
     for options in ["--protocol=codex", "--keep"] {
         let mut wire = Wire::new(options);
         let hello = request(1, "initialize", json!({"clientInfo": {}}));
-        wire.to_agent(hello.clone());
-        wire.to_host(json!({"id": 1, "result": "hello"}));
-        wire.to_agent(request(2, "turn/start", json!({"threadId": "t", "input": [{"text": "fix it"}]})));
-        wire.to_host(codex("turn/started", "turn", "u", "inProgress"));
-        wire.to_host(codex("item/started", "item", "c", "inProgress"));
+        wire.host_says(hello.clone());
+        wire.agent_says(json!({"id": 1, "result": "hello"}));
+        wire.host_says(request(2, "turn/start", json!({"threadId": "t", "input": [{"text": "fix it"}]})));
+        wire.agent_says(codex("turn/started", "turn", "u", "inProgress"));
+        wire.agent_says(codex("item/started", "item", "c", "inProgress"));
         let ask = request(0, "item/commandExecution/requestApproval", json!({"threadId": "t", "itemId": "c"}));
-        wire.to_host(ask.clone());
+        wire.agent_says(ask.clone());
         wire.comes_to(&["turn running", "  tool running", "    approval pending"]);
         assert_eq!(crate::items(&wire.vigil, "agent")[0]["title"], "fix it");
         if options == "--keep" {
@@ -89,9 +89,9 @@ fn codexs_app_server_is_mirrored_with_and_without_a_change_of_host() {
             wire.write(request(2, "turn/start", json!({"threadId": "t", "input": [{"text": "fix it"}]})));
             wire.hears(&ask);
         }
-        wire.to_agent(json!({"id": 0, "result": {"decision": "decline"}}));
-        wire.to_host(codex("item/completed", "item", "c", "declined"));
-        wire.to_host(codex("turn/completed", "turn", "u", "completed"));
+        wire.host_says(json!({"id": 0, "result": {"decision": "decline"}}));
+        wire.agent_says(codex("item/completed", "item", "c", "declined"));
+        wire.agent_says(codex("turn/completed", "turn", "u", "completed"));
         wire.comes_to(&["turn completed", "  tool cancelled", "    approval denied"]);
         assert_eq!(wire.vigil.cli(&["logs", "agent"]).err().matches("fix it").count(), 1);
     }
@@ -102,30 +102,31 @@ fn an_acp_turn_and_its_approval_are_closed_by_a_later_host() {
     let mut wire = Wire::new("--keep");
     let (hello, prompt) =
         (request(0, "initialize", json!({"protocolVersion": 1})), json!({"sessionId": "s", "prompt": []}));
-    wire.to_agent(hello.clone());
-    wire.to_host(json!({"id": 0, "result": {}}));
-    wire.to_agent(request(1, "session/prompt", prompt.clone()));
+    wire.host_says(hello.clone());
+    wire.agent_says(json!({"id": 0, "result": {}}));
+    wire.host_says(request(1, "session/prompt", prompt.clone()));
     let options = json!([{"optionId": "y", "kind": "allow_once"}]);
     let ask = request(0, "session/request_permission", json!({"sessionId": "s", "options": options}));
-    wire.to_host(ask.clone());
+    wire.agent_says(ask.clone());
     wire.comes_to(&["turn running", "  approval pending"]);
 
     wire.replace_host();
     wire.write(hello);
     wire.write(request(5, "session/prompt", prompt));
     wire.hears(&ask);
-    wire.to_agent(json!({"id": 0, "result": {"outcome": {"outcome": "selected", "optionId": "y"}}}));
+    wire.host_says(json!({"id": 0, "result": {"outcome": {"outcome": "selected", "optionId": "y"}}}));
     writeln!(wire.mouth, "{}", json!({"id": 1, "result": {"stopReason": "end_turn"}})).unwrap();
     wire.hears(&json!({"id": 5, "result": {"stopReason": "end_turn"}}));
     wire.comes_to(&["turn completed", "  approval allowed"]);
+    assert_eq!(wire.vigil.inspect("agent")["labels"], json!({"vigil.acp": "1"}), "hooks stand back");
 }
 
 #[test]
 fn a_permission_that_claude_code_awaits_is_delivered_again() {
     let mut wire = Wire::new("--keep");
-    wire.to_agent(json!({"type": "user", "message": {"content": "go"}}));
+    wire.host_says(json!({"type": "user", "message": {"content": "go"}}));
     let ask = json!({"type": "control_request", "request_id": "r", "request": {"subtype": "can_use_tool"}});
-    wire.to_host(ask.clone());
+    wire.agent_says(ask.clone());
     wire.replace_host();
     wire.hears(&ask);
 }

@@ -163,10 +163,7 @@ impl Runtime {
         match self.runs.tree.get(id).map(|record| owners::after_death(role, record)) {
             None | Some(Consequence::Nothing) => {}
             Some(Consequence::Stop) => self.observe(id, Observation::Stop(Order::new(Cause::OwnerDied))),
-            Some(Consequence::Kill) => {
-                let at_once = Order { kill_at: Some(clock::mono()), ..Order::new(Cause::OwnerDied) };
-                self.observe(id, Observation::Stop(at_once));
-            }
+            Some(Consequence::Kill) => self.kill_unowned(id),
             Some(Consequence::LoseRelay) => self.lose_relay(id),
             Some(Consequence::SettleLaunch) => self.settle_launch(id),
             Some(Consequence::ReadStatus) => self.main_ended(id, None, clock::now()),

@@ -20,6 +20,11 @@ fn lives(host: Identity) -> bool {
 
 impl Runtime {
     pub fn take_wrap_report(&mut self, id: RunId, report: WrapReport, caller: &Caller) -> Result<()> {
+        // A host that kills its agent and at once launches another must get another.
+        let keep = self.runs.tree.live(id).and_then(|record| record.keep);
+        if report == WrapReport::Took && keep.is_some_and(|keep| keep.is_killed(lives)) {
+            self.kill_unowned(id);
+        }
         let (record, (client, pidfd)) = (self.record(id)?, caller.open()?);
         let (name, is_kept) = (&record.name, record.keep.is_some());
         match report {
@@ -55,6 +60,11 @@ impl Runtime {
         self.commit()
     }
 
+    /// The host has killed the `vigil wrap` that it took for the command.
+    pub(super) fn kill_unowned(&mut self, id: RunId) {
+        self.observe(id, Observation::Stop(Order { kill_at: Some(clock::mono()), ..Order::new(Cause::OwnerDied) }));
+    }
+
     /// The `wrap --keep` of a run has died without a word.
     pub(super) fn lose_relay(&mut self, id: RunId) {
         self.change_keep(id, None, |keep| keep.lose(clock::mono()));
@@ -74,11 +84,10 @@ impl Runtime {
         let Some(keep) = self.runs.tree.live(id).and_then(|record| record.keep) else {
             return;
         };
-        let (now, order) = (clock::mono(), Order::new(Cause::OwnerDied));
-        match keep.verdict(now, lives) {
+        match keep.verdict(clock::mono(), lives) {
             Verdict::Wait(until) => self.watch.set(Timer::Keep(id), until),
-            Verdict::Stop => self.observe(id, Observation::Stop(order)),
-            Verdict::Kill => self.observe(id, Observation::Stop(Order { kill_at: Some(now), ..order })),
+            Verdict::Stop => self.observe(id, Observation::Stop(Order::new(Cause::OwnerDied))),
+            Verdict::Kill => self.kill_unowned(id),
         }
     }
 }

@@ -13,7 +13,6 @@ use super::host::{self, Host};
 use super::job::CommandExit;
 use super::run::{queue_signals, setup_failed};
 use super::signals::Signals;
-use crate::adapters::acp;
 use crate::adapters::takeover::{Event, Exchange, Protocol};
 use crate::api::{Code, Error, Exit, Launch, Result, Run, Signal, Span, State, Stop, WrapReport};
 use crate::client::Client;
@@ -40,9 +39,6 @@ pub async fn run(
     }
     (launch.interactive, launch.lossless) = (true, true);
     launch.no_parent = launch.parent.is_none();
-    if matches!(protocol, Some(Protocol::Acp | Protocol::Codex)) {
-        launch.labels.insert(acp::LABEL.into(), "1".into());
-    }
 
     let mut early = Vec::new();
     let (run, earlier) = tokio::select! {

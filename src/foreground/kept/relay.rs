@@ -9,9 +9,10 @@ use tokio::time::{Instant, timeout};
 
 use super::notes::Notes;
 use super::streams::{self, Sent};
+use crate::adapters::acp;
 use crate::adapters::takeover::{Bytes, Event, Exchange};
 use crate::adapters::tap::Mirror;
-use crate::api::{Code, Exit, Kill, LogRecord, Result, Run, Stop, Stream, Until, WrapReport};
+use crate::api::{Code, Exit, Kill, LabelChanges, LogRecord, Result, Run, Stop, Stream, Until, WrapReport};
 use crate::client::Client;
 use crate::foreground::host::{self, Host};
 use crate::foreground::job::{CommandExit, due};
@@ -218,9 +219,14 @@ impl<'a> Relay<'a> {
     }
 
     fn start_mirror(&mut self) {
-        if self.mirror.is_none() {
-            let client = self.client.waiting_for_room(false);
-            self.mirror = self.exchange.protocol.and_then(|protocol| Mirror::start(client, self.run.id, protocol));
+        let Some(protocol) = self.exchange.framing().filter(|_| self.mirror.is_none()) else {
+            return;
+        };
+        self.mirror = Mirror::start(self.client.waiting_for_room(false), self.run.id, protocol);
+        if self.mirror.is_some() && !self.run.labels.contains_key(acp::LABEL) {
+            let (client, reference) = (self.client.clone(), self.run.id.to_string());
+            let changes = LabelChanges { set: [(acp::LABEL.into(), "1".into())].into(), ..LabelChanges::default() };
+            tokio::spawn(async move { client.relabel(&reference, &changes).await });
         }
     }
 
@@ -236,9 +242,7 @@ impl<'a> Relay<'a> {
         loop {
             let Some(outlet) = &self.outlet else {
                 // Until it is clear what the host meant, the output is kept for the next one.
-                while let Some(unwanted) =
-                    self.exchange.next().filter(|_| self.is_dismissed || self.unread_at.is_none())
-                {
+                while let Some(unwanted) = self.exchange.next().filter(|_| self.unread_at.is_none()) {
                     self.apply(Event::Read(unwanted.number));
                 }
                 return Ok(());
@@ -299,7 +303,7 @@ impl<'a> Relay<'a> {
         if self.host.is_dying() || self.inlet.is_some() && !self.is_dismissed {
             return Some(End::Left);
         }
-        (self.is_dismissed, self.unread_at) = (true, None);
+        self.unread_at = None;
         let (client, reference) = (self.client.clone(), self.run.id.to_string());
         tokio::spawn(async move {
             tokio::time::sleep(OWN_EXIT).await;
