@@ -36,7 +36,8 @@ async function findOrLaunch(name: string): Promise<VigilProcess> {
   }
   const args = ["-p", "--verbose", "--input-format=stream-json", "--output-format=stream-json"];
   args.push("--permission-mode=default", "--allowedTools=Bash");
-  return vigil.spawn("claude", args, { name, labels: { conversation: name }, acknowledge: "manual" });
+  // If this program is itself a run, its agent would otherwise be its subagent, and end with it.
+  return vigil.spawn("claude", args, { name, labels: { conversation: name }, no_parent: true, acknowledge: "manual" });
 }
 
 /** Each line, with the offset of the byte after it. */

@@ -3,10 +3,10 @@
 import { randomUUID } from "node:crypto";
 import { text } from "node:stream/consumers";
 import { Backoff, Connection, type ConnectOptions, isBroken, type Request } from "./connection.js";
-import { OutputGapError } from "./errors.js";
+import { OutputGapError, VigilError } from "./errors.js";
 import type * as T from "./types.js";
 
-export interface EventOptions extends T.Abortable {
+export interface EventOptions extends T.Abortable, T.EventFilter {
   /** Give the events after this `seq`, cursor or event. The default is every event that is kept. */
   since?: number | string | Pick<T.Event, "epoch" | "seq">;
   /** With false, end at the newest event. */
@@ -59,6 +59,16 @@ export class Api {
     return this.#post("/v1/runs", launch, once(options));
   }
 
+  /** Runs a command to its end, at most once, and leaves no record. Aborting, or this program's death, ends it. */
+  command(command: T.CommandRequest, { signal }: T.Abortable = {}): Promise<T.Finished> {
+    const call: Request = { method: "POST", path: "/v1/commands", body: command, retry: "follow", ...once({ signal }) };
+    // The record goes with the answer, so an answer that was cut off cannot be asked for again.
+    const cut = (cause: unknown) => {
+      throw new VigilError("internal", "the command has run, and its answer was cut off", { cause });
+    };
+    return this.#connection.json(call, (answer) => text(answer).then(JSON.parse, cut));
+  }
+
   /** A new run of an ended agent. */
   start(ref: string, { env, unset_env, ...options }: LaunchOptions & T.EnvChanges = {}): Promise<T.Run> {
     return this.#post(runPath(ref, "/start"), { env, unset_env }, once(options));
@@ -93,18 +103,30 @@ export class Api {
     return this.#get(runPath(ref, "/history"));
   }
 
+  /** The runs of every agent. */
+  allHistory(filter: T.HistoryFilter = {}): Promise<T.Run[]> {
+    return this.#get("/v1/history", { query: filter });
+  }
+
+  /** The cursor of the events after a time, or after a duration ago such as `1h`. */
+  async cursor(since = "now"): Promise<string> {
+    return (await this.#get<{ cursor: string }>("/v1/events/cursor", { query: { since } })).cursor;
+  }
+
   /** A name may mean a later run by the time that a request is repeated. */
   async #pinned(ref: string, rest: string): Promise<string> {
     return runPath(/^r_[0-9a-f]{16}$/.test(ref) ? ref : (await this.inspect(ref)).id, rest);
   }
 
   async wait(ref: string, { signal, ...query }: T.WaitQuery & T.Abortable = {}): Promise<T.Run> {
-    return this.#get(await this.#pinned(ref, "/wait"), { query, signal, retry: "follow" });
+    const path = query.until === "final" ? runPath(ref, "/wait") : await this.#pinned(ref, "/wait");
+    return this.#get(path, { query, signal, retry: "follow" });
   }
 
-  /** Ends the run's whole tree, and returns when it is empty. */
+  /** Ends the run's whole tree, and returns when it is empty. With `turn`, ends only what its open turn started. */
   async stop(ref: string, stop: T.Stop = {}): Promise<T.Run> {
-    return this.#post(await this.#pinned(ref, "/stop"), stop);
+    // By the time of a repeat, another turn may be open.
+    return this.#post(await this.#pinned(ref, "/stop"), stop, { retry: stop.turn ? "never" : "safe" });
   }
 
   /** Signals the main process. Without a signal, stops the run with no grace. */
@@ -122,6 +144,11 @@ export class Api {
 
   archive(ref: string): Promise<T.Run> {
     return this.#post(runPath(ref, "/archive"));
+  }
+
+  /** Labels that it does not name stay, and the agent's next runs keep them all. */
+  relabel(ref: string, changes: T.LabelChanges): Promise<T.Run> {
+    return this.#post(runPath(ref, "/labels"), changes);
   }
 
   heartbeat(ref = "@self"): Promise<T.Run> {
@@ -166,8 +193,8 @@ export class Api {
   }
 
   /** The item, once it has closed. */
-  waitItem(id: string, { signal }: T.Abortable = {}): Promise<T.Item> {
-    return this.#get(itemPath(id, "/wait"), { signal, retry: "follow" });
+  waitItem(id: string, { signal, ...query }: T.WaitItemQuery & T.Abortable = {}): Promise<T.Item> {
+    return this.#get(itemPath(id, "/wait"), { query, signal, retry: "follow" });
   }
 
   /** Makes this caller the only one whose writes to the run are taken. */
@@ -203,7 +230,7 @@ export class Api {
           backoff = new Backoff();
           yield chunk;
         }
-        // A body also ends at a gap, so only an empty one is the end of the output.
+        // A body that is not followed also ends at a gap, so only an empty one is the end of the output.
         if (query.offset === begun) return;
       } catch (error) {
         signal?.throwIfAborted();
@@ -216,14 +243,18 @@ export class Api {
   }
 
   /** Events in order, with no gap or repeat, across the daemon's deaths, restarts and upgrades. */
-  async *events({ since, follow = true, signal }: EventOptions = {}): AsyncGenerator<T.Event, void> {
+  async *events({ since, follow = true, signal, ...filter }: EventOptions = {}): AsyncGenerator<T.Event, void> {
     const retry = follow ? "follow" : "safe";
     for (let backoff = new Backoff(); ; await backoff.pause(signal)) {
-      const query = { since: cursorOf(since), follow };
+      const query = { ...filter, since: cursorOf(since), follow };
       const call: Request = { method: "GET", path: "/v1/events", query, signal, retry };
       const answer = await this.#connection.send(call, (answer) => answer);
       try {
+        let last = "";
         for await (const line of lines(answer.setEncoding("utf8"))) {
+          // An id with no data marks the place among events that the filter passed over.
+          if (line === "" && last.startsWith("id:")) since = last.slice("id:".length).trim();
+          last = line;
           if (!line.startsWith("data:")) continue;
           const event: T.Event = JSON.parse(line.slice("data:".length));
           since = { epoch: event.epoch, seq: event.seq };

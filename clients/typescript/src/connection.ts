@@ -2,7 +2,7 @@
 
 import { execFile } from "node:child_process";
 import { once } from "node:events";
-import { readFile } from "node:fs/promises";
+import { accessSync, constants, readFileSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import { homedir } from "node:os";
@@ -58,6 +58,38 @@ const errno = (error: unknown) => (error as NodeJS.ErrnoException).code;
 export const isBroken = (error: unknown) =>
   ["ECONNRESET", "EPIPE", "ERR_STREAM_PREMATURE_CLOSE"].includes(errno(error) ?? "");
 
+function withDefaults(options: ConnectOptions): ConnectOptions {
+  const socket = options.socket ?? (options.home ? undefined : process.env.VIGIL_SOCKET || undefined);
+  return { ...options, socket, autostart: options.autostart ?? process.env.VIGIL_NO_AUTOSTART !== "1" };
+}
+
+function defaultHome(): string {
+  const state = process.env.XDG_STATE_HOME ?? "";
+  return join(isAbsolute(state) ? state : join(homedir(), ".local/state"), "vigil");
+}
+
+const isInRun = () => readFileSync("/proc/self/cgroup", "utf8").includes("/agents/r_");
+
+function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** The first words of a `vigil` command that reaches this daemon, whatever its own environment and directory are. */
+export function commandLine(options: ConnectOptions): string[] {
+  const { socket, autostart, home: given, binary = "vigil" } = withDefaults(options);
+  const places = binary.includes("/") ? ["."] : (process.env.PATH ?? "").split(":");
+  const program = places.map((place) => resolve(place, binary)).find(isExecutable) ?? binary;
+  if (socket) return ["/usr/bin/env", `VIGIL_SOCKET=${resolve(socket)}`, program, "--host="];
+  const home = given || process.env.VIGIL_HOME || (isInRun() ? undefined : defaultHome());
+  const start = autostart ? [] : ["/usr/bin/env", "VIGIL_NO_AUTOSTART=1"];
+  return [...start, program, "--host=", ...(home ? [`--home=${resolve(home)}`] : [])];
+}
+
 export class Connection {
   readonly #options: ConnectOptions;
   #socket: Promise<string> | undefined;
@@ -65,13 +97,11 @@ export class Connection {
   #reached = false;
 
   constructor(options: ConnectOptions) {
-    const socket = options.socket ?? (options.home ? undefined : process.env.VIGIL_SOCKET || undefined);
-    this.#options = { ...options, socket, autostart: options.autostart ?? process.env.VIGIL_NO_AUTOSTART !== "1" };
+    this.#options = withDefaults(options);
   }
 
   /** The JSON of a successful answer. */
-  async json<T>(call: Request): Promise<T> {
-    const read = async (response: IncomingMessage) => JSON.parse(await text(response));
+  async json<T>(call: Request, read = async (answer: IncomingMessage) => JSON.parse(await text(answer))): Promise<T> {
     if (call.launches && this.#options.autostart && !this.#options.socket) {
       try {
         return await this.send({ ...call, headers: { ...call.headers, "vigil-renew": "1" } }, read);
@@ -97,6 +127,9 @@ export class Connection {
         return await read(response);
       } catch (error) {
         call.signal?.throwIfAborted();
+        if (isBroken(error) || errno(error) === "daemon_unreachable") {
+          call = { ...call, headers: { ...call.headers, "vigil-repeat": "1" } };
+        }
         await this.#recover(error, call, socket);
         deadline ??= performance.now() + PATIENCE_MS;
         if (call.retry !== "follow" && performance.now() > deadline) throw unreachable(socket, error);
@@ -108,11 +141,13 @@ export class Connection {
   /** Returns if the request should be sent again, having started a daemon where that helps. */
   async #recover(error: unknown, call: Request, socket: string): Promise<void> {
     const code = errno(error);
+    // A launch follows only once it has been sent. Until then it may start the daemon that somebody stopped.
+    const follows = call.retry === "follow" && (!call.launches || call.headers?.["vigil-repeat"]);
     if (isBroken(error) || code === "daemon_unreachable") {
       if (call.retry === "never") throw unreachable(socket, error);
     } else if (code === "EACCES") {
       throw new VigilError("forbidden", `${socket} belongs to another user`, { cause: error });
-    } else if (code === "ENOENT" && call.retry === "follow" && this.#reached) {
+    } else if (code === "ENOENT" && follows && this.#reached) {
       // A daemon that stops on purpose removes its socket. With the keeper gone too, nothing is left to follow.
       if (!this.#options.socket && !(await answers(join(dirname(socket), "keeper.sock"))))
         throw unreachable(socket, error);
@@ -140,15 +175,14 @@ export class Connection {
 
   async #findSocket(): Promise<string> {
     if (this.#options.socket) return this.#options.socket;
-    const state = process.env.XDG_STATE_HOME ?? "";
     const home = this.#options.home || process.env.VIGIL_HOME || (await this.#enclosingHome());
-    return resolve(home ?? join(isAbsolute(state) ? state : join(homedir(), ".local/state"), "vigil"), "vigil.sock");
+    return resolve(home ?? defaultHome(), "vigil.sock");
   }
 
   /** A run's cgroup names its home in an extended attribute, which Node cannot read. */
   async #enclosingHome(): Promise<string | undefined> {
     try {
-      if (!(await readFile("/proc/self/cgroup", "utf8")).includes("/agents/r_")) return undefined;
+      if (!isInRun()) return undefined;
       const { home }: Status = JSON.parse((await this.#vigil(["daemon", "status", "--json"])).stdout);
       return typeof home === "string" ? home : undefined;
     } catch {

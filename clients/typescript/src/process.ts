@@ -16,7 +16,7 @@ export interface DriveOptions {
   /** Aborting sends `killSignal`, and emits `error`. */
   signal?: AbortSignal;
   /** The default is SIGTERM. */
-  killSignal?: NodeJS.Signals;
+  killSignal?: NodeJS.Signals | number;
 }
 
 type Ending = [code: number | null, signal: NodeJS.Signals | null];
@@ -41,25 +41,26 @@ export class VigilProcess extends EventEmitter<Events> {
   pid: number | undefined;
   exitCode: number | null = null;
   signalCode: NodeJS.Signals | null = null;
-  /** Whether `kill` was called while it ran. */
+  /** Whether `kill` was called while it ran, or it timed out. */
   killed = false;
   readonly #link: Link;
   readonly #detached = new AbortController();
   #exited = false;
 
   /** Use `Vigil.spawn` or `Vigil.takeOver`. */
-  constructor(api: Api, run: Promise<Run>, options: DriveOptions, claim?: Claim) {
+  constructor(api: Api, run: Promise<Run>, options: DriveOptions & { killAfter?: number }, claim?: Claim) {
     super();
     this.run = run;
     // A failed launch is reported once, by `error`. The streams only end.
     const id = new Promise<string>((resolve) => run.then(({ id }) => resolve(id), noop));
-    this.#link = { api, run: id, writer: claim?.writer, signal: this.#detached.signal };
+    this.#link = { api, run: id, writer: claim?.writer ?? 0, signal: this.#detached.signal };
     const automatic = options.acknowledge !== "manual";
     this.stdin = new RunInput(this.#link, claim?.input_bytes ?? 0);
     this.stdout = new RunOutput(this.#link, "stdout", claim?.stdout_taken ?? 0, automatic);
     this.stderr = new RunOutput(this.#link, "stderr", claim?.stderr_taken ?? 0, automatic);
     this.#follow().catch((error) => this.#fail(error));
     if (options.signal) this.#killOnAbort(options.signal, options.killSignal);
+    if (options.killAfter) this.#killAfter(options.killAfter, options.killSignal);
   }
 
   /** Signals the main process. When that ends, vigil ends the rest of the tree. */
@@ -92,6 +93,7 @@ export class VigilProcess extends EventEmitter<Events> {
     const ended = await api.wait(id, { until: "main", signal });
     this.#later(() => {
       this.#exited = true;
+      this.killed ||= ended.cause === "timeout";
       this.exitCode = ended.exit_code;
       this.signalCode = ended.signal as NodeJS.Signals | null;
       this.stdin.destroy();
@@ -118,7 +120,12 @@ export class VigilProcess extends EventEmitter<Events> {
     setImmediate(() => this.#detached.signal.aborted || emit());
   }
 
-  #killOnAbort(signal: AbortSignal, killSignal?: NodeJS.Signals): void {
+  #killAfter(milliseconds: number, killSignal?: NodeJS.Signals | number): void {
+    const timer = setTimeout(() => this.kill(killSignal), milliseconds).unref();
+    this.once("close", () => clearTimeout(timer));
+  }
+
+  #killOnAbort(signal: AbortSignal, killSignal?: NodeJS.Signals | number): void {
     const abort = () => {
       const error = new Error("The operation was aborted", { cause: signal.reason });
       Object.assign(error, { name: "AbortError", code: "ABORT_ERR" });

@@ -10,8 +10,8 @@ export interface Link {
   api: Api;
   /** The run's id, once it is launched. */
   run: Promise<string>;
-  /** The number from a claim. */
-  writer?: number;
+  /** The number from a claim, or 0 for whoever launched the run. */
+  writer: number;
   /** Aborted when the process is let go of. */
   signal: AbortSignal;
 }
@@ -20,6 +20,10 @@ type Done = (error?: Error | null) => void;
 
 /** The most bytes in one request. */
 const WRITE_BYTES = 1 << 20;
+
+function brokenPipe(cause: Error): Error {
+  return Object.assign(new Error("write EPIPE", { cause }), { code: "EPIPE", errno: -32, syscall: "write" });
+}
 
 export class RunInput extends Writable {
   /** How many bytes the run has been given, by this driver and all before it. */
@@ -33,7 +37,10 @@ export class RunInput extends Writable {
   }
 
   override _writev(chunks: { chunk: Buffer }[], done: Done): void {
-    this.#send(Buffer.concat(chunks.map(({ chunk }) => chunk))).then(() => done(), done);
+    this.#send(Buffer.concat(chunks.map(({ chunk }) => chunk))).then(
+      () => done(),
+      (error) => done(isVigilError(error, "not_running") ? brokenPipe(error) : error),
+    );
   }
 
   override _final(done: Done): void {
@@ -61,7 +68,7 @@ export class RunOutput extends Readable {
   readonly start: number;
   readonly #link: Link;
   readonly #stream: Stream;
-  readonly #automatic: boolean;
+  #automatic: boolean;
   readonly #closed = new AbortController();
   #chunks: AsyncGenerator<Buffer, void> | undefined;
   #offset: number;
@@ -84,8 +91,8 @@ export class RunOutput extends Readable {
 
   /** Says that the bytes before `offset` are dealt with: the log may drop them, and a successor begins after them. */
   async acknowledge(offset: number): Promise<void> {
-    const { api, run, signal } = this.#link;
-    await api.taken(await run, { stream: this.#stream, offset }, { signal });
+    const { api, run, writer, signal } = this.#link;
+    await api.taken(await run, { stream: this.#stream, offset, writer }, { signal });
   }
 
   override _read(): void {
@@ -105,7 +112,13 @@ export class RunOutput extends Readable {
     const { api, run } = this.#link;
     const query = { stream: this.#stream, offset: this.start, follow: true, peek: true };
     this.#chunks ??= api.output(await run, { ...query, signal: this.#closed.signal });
-    if (this.#automatic && this.#offset > this.start) await this.acknowledge(this.#offset);
+    if (this.#automatic && this.#offset > this.start) {
+      await this.acknowledge(this.#offset).catch((error) => {
+        if (!isVigilError(error, "superseded")) throw error;
+        // It reads on as an onlooker.
+        this.#automatic = false;
+      });
+    }
     const { value } = await this.#chunks.next();
     this.#offset += value?.length ?? 0;
     return value ?? null;

@@ -4,18 +4,22 @@ import type { components, paths } from "./schema.js";
 
 type Schemas = components["schemas"];
 
+export type Activity = Schemas["Activity"];
 export type Answer = Schemas["Answer"];
 export type Cause = Schemas["Cause"];
 export type Claim = Schemas["Claim"];
 export type Code = Schemas["Code"];
+export type CommandRequest = Schemas["Command"];
 export type EndItem = Schemas["EndItem"];
 export type EnvChanges = Schemas["EnvChanges"];
 export type ErrorBody = Schemas["ErrorBody"];
 export type Event = Schemas["Event"];
+export type Finished = Schemas["Finished"];
 export type Item = Schemas["Item"];
 export type ItemKind = Schemas["ItemKind"];
 export type ItemState = Schemas["ItemState"];
 export type Kill = Schemas["Kill"];
+export type LabelChanges = Schemas["LabelChanges"];
 export type Launch = Schemas["Launch"];
 export type OpenItem = Schemas["OpenItem"];
 export type Prune = Schemas["Prune"];
@@ -32,10 +36,13 @@ export type Written = Schemas["Written"];
 
 type Query<Operation extends { parameters: { query?: unknown } }> = NonNullable<Operation["parameters"]["query"]>;
 
+export type EventFilter = Omit<Query<paths["/v1/events"]["get"]>, "since" | "follow">;
+export type HistoryFilter = Query<paths["/v1/history"]["get"]>;
 export type InputQuery = Query<paths["/v1/runs/{ref}/input"]["post"]>;
 export type ItemFilter = Query<paths["/v1/items"]["get"]>;
 export type OutputQuery = Query<paths["/v1/runs/{ref}/output"]["get"]>;
 export type RunFilter = Query<paths["/v1/runs"]["get"]>;
+export type WaitItemQuery = Query<paths["/v1/items/{id}/wait"]["get"]>;
 export type WaitQuery = Query<paths["/v1/runs/{ref}/wait"]["get"]>;
 
 /** Every call that can wait takes this. Aborting ends the call, and never the run. */

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { isVigilError, OutputGapError, Vigil } from "vigil-client";
+import { hold } from "../support/processes.js";
 import { scenario } from "../support/scene.js";
 
 const SLEEP = ["sleep", "3600"];
@@ -146,3 +147,49 @@ scenario(
   },
   { daemon: false },
 );
+
+scenario("a command runs once across the daemon's death, and aborting ends it", async (scene) => {
+  const { vigil, env } = scene;
+  const running = vigil.command({ command: ["sh", "-c", "gate; cat >&2; exit 3"], input: "in", env });
+  await scene.gate.reached();
+  await scene.killDaemon();
+  await scene.gate.open();
+  const { exit_code, stdout, stderr } = await running;
+  assert.deepEqual([exit_code, stdout, stderr], [3, "through\n", "in"]);
+
+  const controller = new AbortController();
+  const aborted = vigil.command({ command: ["gate"], env }, { signal: controller.signal });
+  const command = await hold(await scene.gate.reached());
+  controller.abort();
+  await assert.rejects(aborted, { name: "AbortError" });
+  await command.ended;
+});
+
+scenario("events are filtered, and a wait ends at an activity or its time-out", async ({ vigil }) => {
+  await vigil.launch({ command: SLEEP, labels: { team: "b" } });
+  const run = await vigil.launch({ command: SLEEP, labels: { team: "a" } });
+  const turn = await vigil.openItem(run.id, { kind: "turn" });
+  assert.equal((await vigil.wait(run.id, { activity: "working" })).activity, "working");
+  await assert.rejects(vigil.wait(run.id, { timeout: "10ms" }), { code: "timed_out" });
+  await assert.rejects(vigil.waitItem(turn.id, { timeout: "10ms" }), { code: "timed_out" });
+  const kinds = [];
+  for await (const { kind } of vigil.events({ label: ["team=a"], kind: ["run"], follow: false })) kinds.push(kind);
+  assert.deepEqual(kinds, ["run.starting", "run.running", "run.activity"]);
+});
+
+scenario("labels change, a wait follows restarts, and a turn is stopped alone", async ({ vigil }) => {
+  const since = await vigil.cursor();
+  const launch = { command: SLEEP, name: "a", restart: "on-failure", backoff: "1ms" } as const;
+  await vigil.launch({ ...launch, labels: { x: "1" } });
+  assert.deepEqual((await vigil.relabel("a", { set: { y: "2" }, unset: ["x"] })).labels, { y: "2" });
+  const turn = await vigil.openItem("a", { kind: "turn" });
+  assert.equal((await vigil.stop("a", { turn: true })).state, "running");
+  assert.equal((await vigil.item(turn.id)).state, "interrupted");
+
+  const last = vigil.wait("a", { until: "final" });
+  await vigil.kill("a", { signal: "SIGKILL" });
+  for await (const { run } of vigil.events({ since, kind: ["run.running"] })) if (run?.attempt === 2) break;
+  await vigil.stop("a");
+  assert.equal((await last).attempt, 2);
+  assert.equal((await vigil.allHistory({ label: ["y=2"] })).length, 2);
+});

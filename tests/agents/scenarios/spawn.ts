@@ -1,9 +1,12 @@
 /** The TypeScript client's `spawn()` and `takeOver()`. */
 
 import assert from "node:assert/strict";
+import { spawn as bare } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { buffer, text } from "node:stream/consumers";
+import { pathToFileURL } from "node:url";
+import type { VigilProcess } from "vigil-client";
 import { hold, lineReader } from "../support/processes.js";
 import { scenario } from "../support/scene.js";
 
@@ -106,3 +109,80 @@ scenario(
     assert.deepEqual([late.stdout.start, await once(late, "close")], [seen.length, [0, null]]);
   },
 );
+
+scenario("options and broken streams mean what they do in child_process", async ({ vigil, project }) => {
+  type Spawn = (command: string, args: string[], options: object) => VigilProcess;
+  const ending = async (child: VigilProcess) => [
+    ...(await Promise.all([text(child.stdout), once(child, "close")])),
+    child.killed,
+  ];
+  const stories: ((spawn: Spawn) => Promise<unknown>)[] = [
+    (spawn) => ending(spawn("echo $0", ["a  b", "|", "cat"], { shell: true, windowsHide: true, detached: true })),
+    (spawn) => ending(spawn("echo $0; pwd", [], { shell: "/bin/bash", cwd: pathToFileURL(project) })),
+    (spawn) => ending(spawn("echo", ["a"], { stdio: [null, "overlapped", 2], env: null, uid: undefined })),
+    (spawn) => ending(spawn("sleep", ["3600"], { timeout: 50 })),
+    (spawn) => ending(spawn("sleep", ["3600"], { timeout: 50, killSignal: "SIGKILL" })),
+    (spawn) => ending(spawn("sleep", ["3600"], { timeout: 50, killSignal: 10 })),
+    (spawn) => ending(spawn("true", [], { timeout: 3_600_000, killSignal: "SIGKILL" })),
+    async (spawn) => {
+      const child = spawn("sh", ["-c", "exec <&-; echo; exec sleep 3600"], {});
+      await once(child.stdout, "data");
+      child.stdin.write(noise(1 << 20));
+      const [{ code, errno, syscall }] = await once(child.stdin, "error");
+      child.kill();
+      return [code, errno, syscall, await once(child, "close")];
+    },
+  ];
+  for (const story of stories) {
+    assert.deepEqual(await story((...given) => vigil.spawn(...given)), await story(bare as unknown as Spawn));
+  }
+  assert.throws(() => vigil.spawn("true", { stdio: ["pipe", "pipe", "pipe", "pipe"] }), /stdio\[3\]/);
+});
+
+scenario("what a child does with inherited streams does not harm its parent", async (scene) => {
+  const parent = (script: string) => {
+    const program = `const { spawn } = await import("${import.meta.resolve("vigil-client")}");
+      spawn("sh", ["-c", process.argv[1]], { stdio: "inherit" })
+        .on("close", (...end) => console.error(...end))
+        .stdin.on("close", () => console.error("no stdin"))`;
+    return scene.open(process.execPath, "--input-type=module", "--eval", program, script);
+  };
+  const deaf = parent("exec <&-; gate");
+  await scene.gate.reached(deaf);
+  deaf.child.stdin.write("unheard");
+  await once(deaf.child.stderr, "data");
+  await scene.gate.open();
+  assert.deepEqual([await deaf.ok(), deaf.stderr], ["through\n", "no stdin\n0 null\n"]);
+
+  const unread = parent("exec yes");
+  unread.child.stdout.destroy();
+  assert.deepEqual([await unread.closed, unread.stderr], [0, "no stdin\nnull SIGPIPE\n"]);
+});
+
+scenario("a superseded driver that reads on takes nothing from its successor", async ({ vigil }) => {
+  const first = vigil.spawn("cat", { name: "echo" });
+  await first.run;
+  const second = await vigil.takeOver("echo", { acknowledge: "manual" });
+  second.stdin.end("one\n");
+  assert.equal(await text(first.stdout), "one\n");
+  await assert.rejects(first.stdout.acknowledge(4), { code: "superseded" });
+  assert.equal((await vigil.claim("echo")).stdout_taken, 0);
+});
+
+scenario("spawnOrTakeOver gives a child at once, and the same agent after a detach", async ({ vigil }) => {
+  const script = 'while read line; do echo "$A $line"; done; exit 4';
+  const options = { name: "kept", env: { A: "a" }, shell: true, labels: { k: "v" }, protocol: "bytes" } as const;
+  const first = vigil.spawnOrTakeOver(script, options);
+  first.stdin.write("1\n");
+  assert.deepEqual([await lineReader(first.stdout)(), await first.takenOver], ["a 1", false]);
+  await first.detach();
+
+  const second = vigil.spawnOrTakeOver(script, options);
+  second.stdin.end("2\n");
+  assert.deepEqual(await Promise.all([text(second.stdout), once(second, "close")]), ["a 2\n", [4, null]]);
+  assert.deepEqual([await second.takenOver, (await second.run).id], [true, (await first.run).id]);
+
+  const missing = vigil.spawnOrTakeOver("no-such-program", { name: "missing" });
+  assert.deepEqual(await once(missing, "exit"), [127, null]);
+  await assert.rejects(missing.run, { code: "launch_failed" });
+});
