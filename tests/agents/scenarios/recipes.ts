@@ -15,6 +15,8 @@ scenario("the curl recipe launches a run, writes to it, reads it and waits for i
   assert.match(await scene.start("bash", "-ec", recipe("curl")).ok(), /hello\n.*"state": ?"exited"/s);
 });
 
-scenario("the Python recipe prints a run's end", async (scene) => {
-  assert.equal(await scene.start(join(given("TEST_PYTHON"), "python"), "-c", recipe("Python")).ok(), "crashed 3\n");
+scenario("the Python recipe prints a command's end, and leaves nothing", async (scene) => {
+  scene.env.PYTHONPATH = source("clients/python/src");
+  assert.equal(await scene.start(join(given("TEST_PYTHON"), "python"), "-c", recipe("Python")).ok(), "3 b'hello\\n'\n");
+  scene.assertNoProcess();
 });

@@ -1,0 +1,85 @@
+"""A client for vigil, the Linux runtime for AI agents and the processes they start."""
+
+from . import types
+from ._async import AsyncVigil
+from ._calls import Completed, Snapshot
+from ._process import Process
+from ._streams import Reader, Writer
+from ._sync import Vigil
+from ._wire import decode, is_live
+from ._wrap import KeptProcess, WrapOptions
+from .errors import (
+    AgentBusy,
+    AgentLive,
+    ApprovalExpired,
+    AtCapacity,
+    CursorExpired,
+    DaemonUnreachable,
+    Forbidden,
+    Invalid,
+    ItemClosed,
+    KeeperUnfit,
+    KeeperUnreachable,
+    KeyReused,
+    LaunchFailed,
+    NotExecutable,
+    NotFound,
+    NotReady,
+    NotRunning,
+    OutputGap,
+    ProgramNotFound,
+    StatusLost,
+    StillStopping,
+    StorageFull,
+    Superseded,
+    TimedOut,
+    TooLarge,
+    Unsupported,
+    VigilError,
+)
+from .types import Event, Item, Run
+
+__all__ = [
+    "AgentBusy",
+    "AgentLive",
+    "ApprovalExpired",
+    "AsyncVigil",
+    "AtCapacity",
+    "Completed",
+    "CursorExpired",
+    "DaemonUnreachable",
+    "Event",
+    "Forbidden",
+    "Invalid",
+    "Item",
+    "ItemClosed",
+    "KeeperUnfit",
+    "KeeperUnreachable",
+    "KeptProcess",
+    "KeyReused",
+    "LaunchFailed",
+    "NotExecutable",
+    "NotFound",
+    "NotReady",
+    "NotRunning",
+    "OutputGap",
+    "Process",
+    "ProgramNotFound",
+    "Reader",
+    "Run",
+    "Snapshot",
+    "StatusLost",
+    "StillStopping",
+    "StorageFull",
+    "Superseded",
+    "TimedOut",
+    "TooLarge",
+    "Unsupported",
+    "Vigil",
+    "VigilError",
+    "WrapOptions",
+    "Writer",
+    "decode",
+    "is_live",
+    "types",
+]
