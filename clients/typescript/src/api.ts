@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { text } from "node:stream/consumers";
 import { Backoff, Connection, type ConnectOptions, isBroken, type Request } from "./connection.js";
-import { OutputGapError, VigilError } from "./errors.js";
+import { isVigilError, OutputGapError, VigilError } from "./errors.js";
 import type * as T from "./types.js";
 
 export interface EventOptions extends T.Abortable, T.EventFilter {
@@ -20,6 +20,8 @@ export interface LaunchOptions extends T.Abortable {
 
 const runPath = (ref: string, rest = "") => `/v1/runs/${encodeURIComponent(ref)}${rest}`;
 const itemPath = (id: string, rest = "") => `/v1/items/${encodeURIComponent(id)}${rest}`;
+const taskPath = (ref: string, rest = "") => `/v1/tasks/${encodeURIComponent(ref)}${rest}`;
+const queuePath = (name: string, rest = "") => `/v1/queues/${encodeURIComponent(name)}${rest}`;
 const cursorOf = (since: EventOptions["since"]) => (typeof since === "object" ? `${since.epoch}:${since.seq}` : since);
 
 const once = ({ idempotencyKey = randomUUID(), signal }: LaunchOptions) => ({
@@ -55,7 +57,10 @@ export class Api {
   }
 
   /** Launches a detached run, exactly once, and returns when it has been executed. */
-  launch(launch: T.Launch, options: LaunchOptions = {}): Promise<T.Run> {
+  async launch(launch: T.Launch, options: LaunchOptions = {}): Promise<T.Run> {
+    if (launch.queue || launch.after?.length || typeof launch.priority === "number") {
+      throw new VigilError("invalid", "queue, after and priority make a task and not a run; use enqueue");
+    }
     return this.#post("/v1/runs", launch, once(options));
   }
 
@@ -115,7 +120,9 @@ export class Api {
 
   /** A name may mean a later run by the time that a request is repeated. */
   async #pinned(ref: string, rest: string): Promise<string> {
-    return runPath(/^r_[0-9a-f]{16}$/.test(ref) ? ref : (await this.inspect(ref)).id, rest);
+    if (/^r_[0-9a-f]{16}$/.test(ref)) return runPath(ref, rest);
+    const orTask = (error: unknown) => (isVigilError(error, "queued") ? this.task(ref) : Promise.reject(error));
+    return runPath((await this.inspect(ref).catch(orTask)).id, rest);
   }
 
   async wait(ref: string, { signal, ...query }: T.WaitQuery & T.Abortable = {}): Promise<T.Run> {
@@ -163,6 +170,67 @@ export class Api {
     return this.#post("/v1/prune", prune, { retry: "never" });
   }
 
+  /** Adds a task, exactly once: a launch that waits for a slot in its `queue`, and for what it is `after`. */
+  enqueue(launch: T.Launch, options: LaunchOptions = {}): Promise<T.Task> {
+    return this.#post("/v1/tasks", launch, once(options));
+  }
+
+  tasks(filter: T.TaskFilter = {}): Promise<T.Task[]> {
+    return this.#get("/v1/tasks", { query: filter });
+  }
+
+  task(ref: string): Promise<T.Task> {
+    return this.#get(taskPath(ref));
+  }
+
+  /** The task, once it is cancelled or has its result. With `started`, its start is enough. */
+  async waitTask(ref: string, { signal, ...query }: T.WaitTaskQuery & T.Abortable = {}): Promise<T.Task> {
+    return this.#get(taskPath((await this.task(ref)).id, "/wait"), { query, signal, retry: "follow" });
+  }
+
+  async cancelTask(ref: string, cancel: T.Cancel = {}): Promise<T.Task> {
+    return this.#post(taskPath((await this.task(ref)).id, "/cancel"), cancel);
+  }
+
+  /** Queues it again, with what was cancelled for its sake. */
+  retryTask(ref: string): Promise<T.Affected> {
+    return this.#post(taskPath(ref, "/retry"), undefined, { retry: "never" });
+  }
+
+  queues(): Promise<T.Queue[]> {
+    return this.#get("/v1/queues");
+  }
+
+  queue(name: string): Promise<T.Queue> {
+    return this.#get(queuePath(name));
+  }
+
+  setQueue(name: string, changes: T.QueueChanges): Promise<T.Queue> {
+    return this.#post(queuePath(name), changes);
+  }
+
+  /** The queue, once nothing of it is queued or live. */
+  waitQueue(name: string, { signal, ...query }: T.WaitLimit & T.Abortable = {}): Promise<T.Queue> {
+    return this.#get(queuePath(name, "/wait"), { query, signal, retry: "follow" });
+  }
+
+  retryQueue(name: string, requeue: T.Requeue = {}): Promise<T.Affected> {
+    return this.#post(queuePath(name, "/retry"), requeue, { retry: "never" });
+  }
+
+  cancelQueue(name: string, cancel: T.Cancel = {}): Promise<T.Affected> {
+    return this.#post(queuePath(name, "/cancel"), cancel);
+  }
+
+  /** Forgets its finished tasks. */
+  clearQueue(name: string): Promise<T.Affected> {
+    return this.#post(queuePath(name, "/clear"));
+  }
+
+  removeQueue(name: string): Promise<T.Affected> {
+    return this.#connection.json({ method: "DELETE", path: queuePath(name), retry: "never" });
+  }
+
   /** With a `key`, this is repeated if the daemon dies meanwhile. */
   openItem(ref: string, item: T.OpenItem): Promise<T.Item> {
     return this.#post(runPath(ref, "/items"), item, { retry: item.key ? "safe" : "never" });
@@ -193,7 +261,7 @@ export class Api {
   }
 
   /** The item, once it has closed. */
-  waitItem(id: string, { signal, ...query }: T.WaitItemQuery & T.Abortable = {}): Promise<T.Item> {
+  waitItem(id: string, { signal, ...query }: T.WaitLimit & T.Abortable = {}): Promise<T.Item> {
     return this.#get(itemPath(id, "/wait"), { query, signal, retry: "follow" });
   }
 

@@ -5,7 +5,9 @@ import type { components, paths } from "./schema.js";
 type Schemas = components["schemas"];
 
 export type Activity = Schemas["Activity"];
+export type Affected = Schemas["Affected"];
 export type Answer = Schemas["Answer"];
+export type Cancel = Schemas["Cancel"];
 export type Cause = Schemas["Cause"];
 export type Claim = Schemas["Claim"];
 export type Code = Schemas["Code"];
@@ -24,13 +26,18 @@ export type Launch = Schemas["Launch"];
 export type OpenItem = Schemas["OpenItem"];
 export type Prune = Schemas["Prune"];
 export type Pruned = Schemas["Pruned"];
+export type Queue = Schemas["Queue"];
+export type QueueChanges = Schemas["QueueChanges"];
 export type Relaunch = Schemas["Relaunch"];
+export type Requeue = Schemas["Requeue"];
 export type Run = Schemas["Run"];
 export type State = Schemas["State"];
 export type Status = Schemas["Status"];
 export type Stop = Schemas["Stop"];
 export type Stream = Schemas["Stream"];
 export type Taken = Schemas["Taken"];
+export type Task = Schemas["Task"];
+export type TaskState = Schemas["TaskState"];
 export type Track = Schemas["Track"];
 export type Written = Schemas["Written"];
 
@@ -42,7 +49,9 @@ export type InputQuery = Query<paths["/v1/runs/{ref}/input"]["post"]>;
 export type ItemFilter = Query<paths["/v1/items"]["get"]>;
 export type OutputQuery = Query<paths["/v1/runs/{ref}/output"]["get"]>;
 export type RunFilter = Query<paths["/v1/runs"]["get"]>;
-export type WaitItemQuery = Query<paths["/v1/items/{id}/wait"]["get"]>;
+export type TaskFilter = Query<paths["/v1/tasks"]["get"]>;
+export type WaitTaskQuery = Query<paths["/v1/tasks/{ref}/wait"]["get"]>;
+export type WaitLimit = Query<paths["/v1/items/{id}/wait"]["get"]>;
 export type WaitQuery = Query<paths["/v1/runs/{ref}/wait"]["get"]>;
 
 /** Every call that can wait takes this. Aborting ends the call, and never the run. */

@@ -14,7 +14,7 @@ type Replaced = "command" | "cwd" | "env" | "clear_env" | "interactive" | "timeo
 export interface SpawnOptions
   extends DriveOptions,
     ChildOptions,
-    Omit<Launch, Replaced | "foreground" | "in_place" | "acp" | "wrap" | "keep"> {
+    Omit<Launch, Replaced | "foreground" | "in_place" | "acp" | "wrap" | "keep" | "queue" | "after" | "priority"> {
   /**
    * For all three streams, or for each. This process's own stream or its number means `inherit`. An `ignore`d output is
    * still logged.

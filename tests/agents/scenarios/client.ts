@@ -193,3 +193,29 @@ scenario("labels change, a wait follows restarts, and a turn is stopped alone", 
   assert.equal((await last).attempt, 2);
   assert.equal((await vigil.allHistory({ label: ["y=2"] })).length, 2);
 });
+
+scenario("tasks wait, are cancelled and retried, and a wait for one outlasts the daemon", async (scene) => {
+  const { vigil } = scene;
+  assert.equal((await vigil.setQueue("night", { paused: true, parallel: 2 })).parallel, 2);
+  await vigil.enqueue({ command: ["echo", "a"], name: "a", queue: "night" });
+  await vigil.enqueue({ command: ["true"], name: "b", queue: "night", after: ["a"] });
+  await assert.rejects(vigil.launch({ command: ["true"], queue: "night" }), { code: "invalid" });
+  await assert.rejects(vigil.inspect("a"), { code: "queued" });
+  await assert.rejects(vigil.waitQueue("night", { timeout: "1ms" }), { code: "timed_out" });
+  assert.equal((await vigil.cancelTask("a", { reason: "no" })).state, "cancelled");
+  assert.equal((await vigil.waitTask("b")).state, "cancelled");
+  assert.equal((await vigil.retryTask("a")).tasks, 2);
+  assert.equal((await vigil.cancelQueue("night")).tasks, 2);
+  assert.equal((await vigil.retryQueue("night", { all: true })).tasks, 2);
+  assert.equal((await vigil.tasks({ queue: "night", state: "queued" })).length, 2);
+
+  const waits = Promise.all([vigil.wait("b"), buffer(vigil.output("a", { follow: true })), vigil.waitQueue("night")]);
+  await scene.killDaemon();
+  await vigil.setQueue("night", { paused: false });
+  const [run, output, queue] = await waits;
+  assert.deepEqual([run.state, String(output), queue.exited], ["exited", "a\n", 2]);
+  assert.equal((await vigil.clearQueue("night")).tasks, 2);
+  assert.equal((await vigil.queue("night")).exited, 0);
+  await vigil.removeQueue("night");
+  assert.ok((await vigil.queues()).every(({ name }) => name !== "night"));
+});

@@ -13,6 +13,7 @@ from .errors import (
     AgentLive,
     ApprovalExpired,
     AtCapacity,
+    Cancelled,
     CursorExpired,
     DaemonUnreachable,
     Forbidden,
@@ -28,6 +29,7 @@ from .errors import (
     NotRunning,
     OutputGap,
     ProgramNotFound,
+    Queued,
     StatusLost,
     StillStopping,
     StorageFull,
@@ -37,7 +39,7 @@ from .errors import (
     Unsupported,
     VigilError,
 )
-from .types import Event, Item, Run
+from .types import Event, Item, Queue, Run, Task
 
 __all__ = [
     "AgentBusy",
@@ -45,6 +47,7 @@ __all__ = [
     "ApprovalExpired",
     "AsyncVigil",
     "AtCapacity",
+    "Cancelled",
     "Completed",
     "CursorExpired",
     "DaemonUnreachable",
@@ -65,6 +68,8 @@ __all__ = [
     "OutputGap",
     "Process",
     "ProgramNotFound",
+    "Queue",
+    "Queued",
     "Reader",
     "Run",
     "Snapshot",
@@ -72,6 +77,7 @@ __all__ = [
     "StillStopping",
     "StorageFull",
     "Superseded",
+    "Task",
     "TimedOut",
     "TooLarge",
     "Unsupported",

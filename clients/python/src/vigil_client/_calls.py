@@ -18,7 +18,7 @@ from . import _wire
 from . import types as t
 from ._connection import Backoff, Connection, Request
 from ._io import Asyncio, Blocking
-from .errors import Invalid, KeyReused, LaunchFailed, NotFound, OutputGap, _launch_failed
+from .errors import Invalid, KeyReused, LaunchFailed, NotFound, OutputGap, Queued, _launch_failed
 
 ALL_OUTPUT = 1 << 30
 """The cap on each output of a `run` that gives none."""
@@ -47,6 +47,14 @@ def _run_path(ref: str, rest: str = "") -> str:
 
 def _item_path(item: str, rest: str = "") -> str:
     return f"/v1/items/{quote(item, safe='')}{rest}"
+
+
+def _task_path(ref: str, rest: str = "") -> str:
+    return f"/v1/tasks/{quote(ref, safe='')}{rest}"
+
+
+def _queue_path(name: str, rest: str = "") -> str:
+    return f"/v1/queues/{quote(name, safe='')}{rest}"
 
 
 def _once(key: str | None) -> dict[str, str]:
@@ -93,9 +101,14 @@ class Calls:
 
     async def _pinned(self, ref: str, rest: str) -> str:
         """A name may mean a later run by the time that a request is repeated."""
-        return _run_path(ref if re.fullmatch("r_[0-9a-f]{16}", ref) else (await self.inspect(ref))["id"], rest)
+        try:
+            return _run_path(ref if re.fullmatch("r_[0-9a-f]{16}", ref) else (await self.inspect(ref))["id"], rest)
+        except Queued:
+            return _run_path((await self.task(ref))["id"], rest)
 
     async def _launch(self, path: str, fields: Mapping[str, Any], key: str | None) -> Any:
+        if path == "/v1/runs" and fields.keys() & {"queue", "after", "priority"}:
+            raise Invalid("queue, after and priority make a task and not a run; use enqueue")
         request = Request("POST", path, body=_wire.body(fields), headers=_once(key), launches=True, waits=True)
         try:
             answer, body = await self._connection.send(request)
@@ -235,6 +248,59 @@ class Calls:
 
     async def prune(self, **options: Unpack[t.PruneOptions]) -> t.Pruned:
         return cast(t.Pruned, await self._post("/v1/prune", options, retry="never", waits=True))
+
+    async def enqueue(
+        self, command: Sequence[t.Argument], *, idempotency_key: str | None = None, **options: Unpack[t.EnqueueOptions]
+    ) -> t.Task:
+        """Adds a task, exactly once: a launch that waits for a slot in its `queue`, and for what it is `after`."""
+        fields = {**options, "command": _wire.arguments(command)}
+        return cast(t.Task, await self._launch("/v1/tasks", fields, idempotency_key))
+
+    async def tasks(self, **query: Unpack[t.ListTasksQuery]) -> list[t.Task]:
+        return cast(list[t.Task], await self._get("/v1/tasks", query))
+
+    async def task(self, ref: str) -> t.Task:
+        return cast(t.Task, await self._get(_task_path(ref)))
+
+    async def wait_task(self, ref: str, *, started: bool = False, timeout: float | None = None) -> t.Task:
+        """The task, once it is cancelled or has its result. With `started`, its start is enough."""
+        deadline, path = _deadline(timeout), _task_path((await self.task(ref))["id"], "/wait")
+        return cast(t.Task, await self._get(path, {"started": started}, retry="follow", deadline=deadline))
+
+    async def cancel_task(self, ref: str, **options: Unpack[t.CancelOptions]) -> t.Task:
+        path = _task_path((await self.task(ref))["id"], "/cancel")
+        return cast(t.Task, await self._post(path, options, waits=True))
+
+    async def retry_task(self, ref: str) -> t.Affected:
+        """Queues it again, with what was cancelled for its sake."""
+        return cast(t.Affected, await self._post(_task_path(ref, "/retry"), retry="never", waits=True))
+
+    async def queues(self) -> list[t.Queue]:
+        return cast(list[t.Queue], await self._get("/v1/queues"))
+
+    async def queue(self, name: str) -> t.Queue:
+        return cast(t.Queue, await self._get(_queue_path(name)))
+
+    async def set_queue(self, name: str, **changes: Unpack[t.QueueChangesOptions]) -> t.Queue:
+        return cast(t.Queue, await self._post(_queue_path(name), changes))
+
+    async def wait_queue(self, name: str, *, timeout: float | None = None) -> t.Queue:
+        """The queue, once nothing of it is queued or live."""
+        return cast(t.Queue, await self._get(_queue_path(name, "/wait"), retry="follow", deadline=_deadline(timeout)))
+
+    async def retry_queue(self, name: str, **options: Unpack[t.RequeueOptions]) -> t.Affected:
+        return cast(t.Affected, await self._post(_queue_path(name, "/retry"), options, retry="never", waits=True))
+
+    async def cancel_queue(self, name: str, **options: Unpack[t.CancelOptions]) -> t.Affected:
+        return cast(t.Affected, await self._post(_queue_path(name, "/cancel"), options, waits=True))
+
+    async def clear_queue(self, name: str) -> t.Affected:
+        """Forgets its finished tasks."""
+        return cast(t.Affected, await self._post(_queue_path(name, "/clear"), waits=True))
+
+    async def remove_queue(self, name: str) -> t.Affected:
+        request = Request("DELETE", _queue_path(name), retry="never", waits=True)
+        return cast(t.Affected, await self._connection.json(request))
 
     async def open_item(self, ref: str, kind: t.ItemKind, **options: Unpack[t.OpenItemOptions]) -> t.Item:
         """With a `key`, this is repeated if the daemon dies meanwhile."""

@@ -34,6 +34,10 @@ class AtCapacity(VigilError, code="at_capacity"):
     """A cap is reached. Nothing was changed, so the call can be made again later."""
 
 
+class Cancelled(VigilError, code="cancelled"):
+    """The name or id is that of a task which was cancelled, and so has no run."""
+
+
 class CursorExpired(VigilError, code="cursor_expired"):
     """The cursor was pruned, or is not in this history. Take a new snapshot."""
 
@@ -72,6 +76,10 @@ class NotReady(VigilError, code="not_ready"):
 
 class NotRunning(VigilError, code="not_running"):
     """The run's state does not allow this."""
+
+
+class Queued(VigilError, code="queued"):
+    """The name or id is that of a task which waits, and so has no run."""
 
 
 class StillStopping(VigilError, code="still_stopping"):

@@ -24,6 +24,12 @@ Text = str | Base64
 """An argument, path or value in an answer. `decode` gives its bytes."""
 Activity = Literal["waiting", "working", "idle"]
 
+class Affected(TypedDict):
+    left: int
+    reasons: list[str]
+    tasks: int
+
+
 class Answer(TypedDict):
     result: NotRequired[Any]
 
@@ -42,11 +48,13 @@ class Apply(TypedDict):
     dry_run: NotRequired[bool]
     manifest: str
     prune: NotRequired[bool]
+    queues: NotRequired[dict[str, QueueChanges]]
 
 
 class ApplyOptions(TypedDict, total=False):
     dry_run: bool
     prune: bool
+    queues: Mapping[str, QueueChanges]
 
 ApplyAction = Literal["create", "replace", "relabel", "start", "unchanged", "remove", "undeclared"]
 
@@ -57,7 +65,16 @@ class ApplyStep(TypedDict):
     name: str
     run: str | None
     state: State | None
+    task: NotRequired[Task | None]
     warnings: NotRequired[list[str]]
+
+
+class Cancel(TypedDict):
+    reason: NotRequired[str | None]
+
+
+class CancelOptions(TypedDict, total=False):
+    reason: str | None
 
 
 class Capture(TypedDict):
@@ -71,7 +88,7 @@ class Claim(TypedDict):
     stdout_taken: int
     writer: int
 
-Code = Literal["not_found", "agent_busy", "agent_live", "not_running", "launch_failed", "item_closed", "approval_expired", "unsupported", "invalid", "too_large", "storage_full", "at_capacity", "still_stopping", "daemon_unreachable", "cursor_expired", "superseded", "forbidden", "keeper_unreachable", "keeper_unfit", "not_ready", "timed_out", "internal"]
+Code = Literal["not_found", "agent_busy", "agent_live", "not_running", "launch_failed", "item_closed", "approval_expired", "unsupported", "invalid", "too_large", "storage_full", "at_capacity", "still_stopping", "daemon_unreachable", "cursor_expired", "superseded", "forbidden", "keeper_unreachable", "keeper_unfit", "not_ready", "timed_out", "queued", "cancelled", "internal"]
 
 class Command(TypedDict):
     clear_env: NotRequired[bool]
@@ -161,8 +178,10 @@ class Event(TypedDict):
     epoch: str
     item: NotRequired[Item | None]
     kind: str
+    queue: NotRequired[Queue | None]
     run: NotRequired[Run | None]
     seq: int
+    task: NotRequired[Task | None]
     time: str
 
 
@@ -196,6 +215,7 @@ class Finished(TypedDict):
     parent: str | None
     pid: int | None
     processes: NotRequired[list[Process] | None]
+    queue: NotRequired[str | None]
     restart: Restart
     restart_gave_up: str | None
     restart_waits: str | None
@@ -204,6 +224,7 @@ class Finished(TypedDict):
     state: State
     stop_reason: str | None
     suspended: bool | None
+    task: NotRequired[str | None]
     tracked: bool
     tree_usage: Usage
     tty: bool
@@ -263,6 +284,7 @@ class LabelChangesOptions(TypedDict, total=False):
 
 class Launch(TypedDict):
     acp: NotRequired[bool]
+    after: NotRequired[list[str]]
     background: NotRequired[bool]
     backoff: NotRequired[str | None]
     clear_env: NotRequired[bool]
@@ -293,6 +315,8 @@ class Launch(TypedDict):
     owner: NotRequired[int | None]
     parent: NotRequired[str | None]
     pids: NotRequired[int | None]
+    priority: NotRequired[int | None]
+    queue: NotRequired[str | None]
     remove: NotRequired[bool]
     restart: NotRequired[Restart]
     scrollback: NotRequired[int | None]
@@ -410,6 +434,32 @@ class Pruned(TypedDict):
     agents: int
     events: int
     runs: int
+    tasks: NotRequired[int]
+
+
+class Queue(TypedDict):
+    busy: int
+    cancelled: int
+    exited: int
+    failed: int
+    max_queued: int
+    name: str
+    parallel: int | None
+    paused: bool
+    queued: int
+    running: int
+
+
+class QueueChanges(TypedDict):
+    max_queued: NotRequired[int | None]
+    parallel: NotRequired[int | None]
+    paused: NotRequired[bool | None]
+
+
+class QueueChangesOptions(TypedDict, total=False):
+    max_queued: int | None
+    parallel: int | None
+    paused: bool | None
 
 
 class Relaunch(TypedDict):
@@ -430,6 +480,14 @@ class RelaunchOptions(TypedDict, total=False):
     reason: str | None
     unset_env: Sequence[Argument]
     wait: Duration | None
+
+
+class Requeue(TypedDict):
+    all: NotRequired[bool]
+
+
+class RequeueOptions(TypedDict, total=False):
+    all: bool
 
 Restart = Literal["never", "on-failure", "always"]
 
@@ -468,6 +526,7 @@ class Run(TypedDict):
     parent: str | None
     pid: int | None
     processes: NotRequired[list[Process] | None]
+    queue: NotRequired[str | None]
     restart: Restart
     restart_gave_up: str | None
     restart_waits: str | None
@@ -476,6 +535,7 @@ class Run(TypedDict):
     state: State
     stop_reason: str | None
     suspended: bool | None
+    task: NotRequired[str | None]
     tracked: bool
     tree_usage: Usage
     tty: bool
@@ -552,6 +612,26 @@ class TakenOptions(TypedDict, total=False):
     writer: int | None
 
 
+class Task(TypedDict):
+    after: list[str]
+    command: list[Text]
+    cwd: Text | None
+    ended_at: str | None
+    id: str
+    labels: dict[str, str]
+    name: str
+    priority: int
+    queue: str
+    queued_at: str
+    reason: str | None
+    result: State | None
+    run: str | None
+    started_at: str | None
+    state: TaskState
+    warnings: NotRequired[list[str]]
+
+TaskState = Literal["queued", "started", "cancelled"]
+
 class Track(TypedDict):
     labels: NotRequired[dict[str, str]]
     name: NotRequired[str | None]
@@ -582,6 +662,12 @@ class Usage(TypedDict):
 
 class Written(TypedDict):
     input_bytes: int
+
+
+class EnqueueOptions(LaunchOptions, total=False):
+    after: Sequence[str]
+    priority: int | None
+    queue: str | None
 
 
 class EventsQuery(TypedDict, total=False):
@@ -676,6 +762,18 @@ class CloseOutputQuery(TypedDict, total=False):
 class WaitQuery(TypedDict, total=False):
     until: Literal["main", "end", "tree", "final", "suspended"]
     activity: str
+
+
+class ListTasksQuery(TypedDict, total=False):
+    queue: str
+    state: Literal["queued", "started", "cancelled"]
+    label: Sequence[str]
+    limit: int
+    after: str
+
+
+class WaitForTaskQuery(TypedDict, total=False):
+    started: bool
 
 
 DURATIONS = frozenset(["backoff", "grace", "healthy_after", "heartbeat", "idle_timeout", "max_backoff", "older_than", "timeout", "wait", "wait_ready"])
