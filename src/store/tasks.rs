@@ -1,6 +1,6 @@
 //! The tables of queues and tasks, of how to launch each task, and of what each waits for.
 
-use rusqlite::{Params, params};
+use rusqlite::{Params, Row, params};
 
 use super::agents::Stored;
 use super::{Store, document, json};
@@ -11,6 +11,12 @@ use crate::rules::tasks::{Settings, Standing, TaskRecord, Wait};
 
 /// How many tasks one look at a long list gives.
 const PAGE: u32 = 512;
+
+/// A row's `record` and `n`. None if the record cannot be read.
+fn numbered(row: &Row<'_>) -> rusqlite::Result<Option<TaskRecord>> {
+    let number = row.get(1)?;
+    Ok(document(row)?.map(|task| TaskRecord { number, ..task }))
+}
 
 impl Store {
     pub fn queues(&self) -> Result<Vec<(String, Option<Settings>)>> {
@@ -50,11 +56,7 @@ impl Store {
     }
 
     fn tasks(&self, sql: &str, params: impl Params) -> Result<Vec<TaskRecord>> {
-        let numbered = self.all(sql, params, |row| {
-            let number = row.get(1)?;
-            Ok(document(row)?.map(|task| TaskRecord { number, ..task }))
-        })?;
-        Ok(numbered.into_iter().flatten().collect())
+        Ok(self.all(sql, params, numbered)?.into_iter().flatten().collect())
     }
 
     pub fn task(&self, id: TaskId) -> Result<Option<TaskRecord>> {
@@ -102,12 +104,19 @@ impl Store {
         self.all(&sql, params![queue, after, PAGE], |row| row.get(0))
     }
 
-    /// Visits every task, or every unfinished one, oldest first.
-    pub fn each_task(&self, unfinished: bool, mut visit: impl FnMut(TaskRecord) -> Result<()>) -> Result<()> {
-        let mut numbers = self.task_numbers(None, unfinished, 0)?;
+    /// Visits the tasks that are queued or running. `visit` may only read.
+    pub fn each_unfinished_task(&self, mut visit: impl FnMut(TaskRecord) -> Result<()>) -> Result<()> {
+        let sql = "SELECT record, n FROM tasks INDEXED BY tasks_unfinished WHERE ended_at IS NULL";
+        let mut statement = self.connection.prepare(sql)?;
+        statement.query_map([], numbered)?.try_for_each(|task| task?.map_or(Ok(()), &mut visit))
+    }
+
+    /// Visits every task, oldest first. `visit` may change it.
+    fn each_task(&self, mut visit: impl FnMut(TaskRecord) -> Result<()>) -> Result<()> {
+        let mut numbers = self.task_numbers(None, false, 0)?;
         while let Some(&last) = numbers.last() {
             numbers.iter().try_for_each(|number| self.task_numbered(*number)?.map_or(Ok(()), &mut visit))?;
-            numbers = self.task_numbers(None, unfinished, last)?;
+            numbers = self.task_numbers(None, false, last)?;
         }
         Ok(())
     }
@@ -197,7 +206,7 @@ impl Store {
         };
         let mut cancelled = 0;
         self.transact(|| {
-            self.each_task(false, |old| match read(old.id) {
+            self.each_task(|old| match read(old.id) {
                 Some((waits, declared, task)) => {
                     // A run that is adopted from its cgroup has no launch but the one that the backup holds.
                     if task.standing != Standing::Running {

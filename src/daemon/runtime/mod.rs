@@ -113,7 +113,7 @@ impl Runtime {
         let mut until = None;
         loop {
             // A restart has the first claim on room. Otherwise a task's start shares a transaction with the end before it.
-            if self.tasks.is_due() && self.actions.is_empty() && !(self.actions.has_blocked() && self.commits.is_due())
+            if self.tasks_are_due() && self.actions.is_empty() && !(self.actions.has_blocked() && self.commits.is_due())
             {
                 self.advance_tasks();
             }
@@ -123,7 +123,7 @@ impl Runtime {
             self.note_unrecorded_stops();
             let in_time = Instant::now() < *until.get_or_insert_with(|| Instant::now() + SLICE);
             let Some((id, action)) = in_time.then(|| self.actions.pop()).flatten() else {
-                if in_time && self.tasks.is_due() {
+                if in_time && self.tasks_are_due() {
                     continue;
                 }
                 break;
@@ -137,7 +137,7 @@ impl Runtime {
 
     /// Whether [`Self::work`] has something to do that is not to wait for a quiet moment.
     pub fn has_work(&self) -> bool {
-        !self.actions.is_empty() || self.tasks.is_due() || self.has_urgent_chores()
+        !self.actions.is_empty() || self.tasks_are_due() || self.has_urgent_chores()
     }
 
     /// Does a short piece of what is left to do.

@@ -47,17 +47,13 @@ impl Tasks {
         for (queue, standing, count) in store.count_finished_tasks()? {
             schedule.count(&queue, standing, count);
         }
-        store.each_task(true, |task| {
+        store.each_unfinished_task(|task| {
             let waits = if task.after.is_empty() { Vec::new() } else { store.waits_of(task.number)? };
             schedule.apply(Update::Entered(task, waits));
             Ok(())
         })?;
         let retry = Backoff::between(Duration::from_millis(10), Duration::from_secs(5));
         Ok(Self { schedule, woken: true, halted: true, trouble: None, retry })
-    }
-
-    pub(super) fn is_due(&self) -> bool {
-        self.woken && !self.halted && self.schedule.has_work()
     }
 }
 
@@ -67,6 +63,11 @@ fn no_queue(name: &str) -> Error {
 }
 
 impl Runtime {
+    /// A vigil that is shutting down leaves even the cancellations to the next, which finds them in the database.
+    pub(super) fn tasks_are_due(&self) -> bool {
+        self.tasks.woken && !self.tasks.halted && !self.closing && self.tasks.schedule.has_work()
+    }
+
     /// Cancels some doomed tasks, or starts one. Its record is committed together with whatever is pending, which is
     /// usually the end that made room for it.
     pub(super) fn advance_tasks(&mut self) {
@@ -76,7 +77,7 @@ impl Runtime {
             Ok(false)
         } else if self.tasks.schedule.doomed().next().is_some() {
             self.cancel_doomed()
-        } else if let Some(number) = self.tasks.schedule.next(has_room).filter(|_| !self.closing) {
+        } else if let Some(number) = self.tasks.schedule.next(has_room) {
             self.start_task(number).map(|()| true)
         } else {
             Ok(false)

@@ -134,3 +134,34 @@ fn either_route_adds_a_task_once_for_each_key() {
     }
     assert_eq!(listed(&format!("after={}", first.id())), second.id());
 }
+
+#[test]
+fn a_shutdown_starts_nothing_and_the_next_vigil_goes_on_with_the_queue() {
+    let vigil = Vigil::started();
+    let began = vigil.gate();
+    add(&vigil, "cut", &[], &format!("{}; exec sleep 3600", began.say("began")));
+    add(&vigil, "review", &["--after", "cut"], "");
+    add(&vigil, "next", &[], "");
+    began.hear();
+    vigil.ok(&["daemon", "stop", "--all"]);
+    assert_eq!(ran(&vigil), "cut");
+    assert_eq!((finish(&vigil, "q"), ran(&vigil)), (1, "cut next".into()));
+    assert_eq!(task(&vigil, "review")["reason"], "its dependency cut was stopped (shutdown)");
+}
+
+#[test]
+fn a_task_that_cannot_be_recorded_as_started_waits_until_it_can() {
+    let vigil = Vigil::started();
+    let go = vigil.gate();
+    add(&vigil, "a", &[], &go.hold());
+    add(&vigil, "b", &[], "");
+    let first = vigil.await_state("a", "running").process();
+    let lock = rusqlite::Connection::open(vigil.home.join("vigil.db")).unwrap();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    go.open();
+    first.wait();
+    assert!(task(&vigil, "b").text("reason").contains("database"));
+    assert_fields(&vigil.get("/v1/queues/q").expect(200), json!({"running": 1, "exited": 0, "queued": 1}));
+    drop(lock);
+    assert_eq!((finish(&vigil, "q"), ran(&vigil)), (0, "a b".into()));
+}
