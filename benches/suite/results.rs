@@ -57,6 +57,11 @@ pub struct Sizes {
     /// The most live runs.
     #[serde(default)]
     pub crowd: usize,
+    /// The tasks that a queue works off, and those that wait in a long one.
+    #[serde(default)]
+    pub tasks: usize,
+    #[serde(default)]
+    pub queued: usize,
     pub killed_at_once: usize,
     pub history: usize,
     pub output_mib: usize,
@@ -70,6 +75,8 @@ impl Sizes {
         rounds: 5,
         live: [10, 200, 1000, 2000],
         crowd: 5000,
+        tasks: 1000,
+        queued: 100_000,
         killed_at_once: 1000,
         history: 50_000,
         output_mib: 256,
@@ -81,6 +88,8 @@ impl Sizes {
         rounds: 1,
         live: [2, 4, 8, 16],
         crowd: 20,
+        tasks: 12,
+        queued: 50,
         killed_at_once: 10,
         history: 40,
         output_mib: 2,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::count;
 use crate::results::{Results, Timing};
-use crate::rows::{commands, crowd, terminals};
+use crate::rows::{commands, crowd, queue, terminals};
 use crate::supervisors::PEERS;
 
 #[derive(Clone, Copy)]
@@ -22,6 +22,7 @@ pub fn rows(results: &Results) -> Vec<Vec<String>> {
         .into_iter()
         .chain([launch(results)])
         .chain(crowds(results))
+        .chain(queues(results))
         .chain(costs(results))
         .chain(floods(results));
     let row = |(work, bound, unit, figure): Target| {
@@ -82,6 +83,20 @@ fn crowds(Results { timings, sizes, .. }: &Results) -> Vec<Target> {
     };
     let works = [("Exit", "exit"), ("Launch", "launch")];
     works.into_iter().flat_map(|work| [target(work, "process"), target(work, "power")]).collect()
+}
+
+fn queues(Results { timings, figures, sizes, .. }: &Results) -> [Target; 5] {
+    let work = format!("{} tasks, {} at a time, `process`", count(sizes.tasks), queue::SLOTS);
+    let to = |other: &str| ratio(timings, "queue/vigil process", &format!("queue/{other}"));
+    let long = format!("with {} tasks queued", count(sizes.queued));
+    let slowed = |work| ratio(timings, &queue::key(work, sizes.queued), &queue::key(work, 0));
+    [
+        times(format!("{work}, to `xargs`"), 3.0, to("xargs")),
+        (format!("{work}, to pueue"), Below(1.0), "×", to("pueue")),
+        times(format!("Adding a task {long}, to none"), 1.25, slowed("add")),
+        times(format!("Exit {long}, to none"), 1.25, slowed("exit")),
+        (format!("Idle wake-ups {long}"), AtMost(0.0), "", figures.get("wake-ups beside a queue/vigil").copied()),
+    ]
 }
 
 fn floods(Results { timings, .. }: &Results) -> [Target; 2] {

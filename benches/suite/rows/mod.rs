@@ -8,6 +8,7 @@ mod footprint;
 mod launch;
 mod neighbours;
 mod output;
+pub mod queue;
 mod scale;
 pub mod terminals;
 mod upgrade;
@@ -50,6 +51,8 @@ pub enum Row {
     Neighbours,
     /// Other runs beside a flooding terminal, and a key's echo beside tmux
     Terminals,
+    /// Trivial tasks four at a time, beside xargs and pueue; an exit and an addition beside a long queue
+    Queue,
     /// What each supervisor gets right
     Correctness,
 }
@@ -71,6 +74,7 @@ impl Row {
             Self::History => scale::with_history(rig, results),
             Self::Neighbours => neighbours::measure(rig, results),
             Self::Terminals => terminals::measure(rig, results),
+            Self::Queue => queue::measure(rig, results),
             Self::Correctness => correctness::measure(rig, results),
         }
     }

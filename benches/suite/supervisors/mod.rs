@@ -2,7 +2,7 @@
 
 pub mod bare;
 mod pm2;
-mod pueue;
+pub mod pueue;
 mod supervise;
 mod supervisord;
 pub mod systemd;

@@ -18,20 +18,27 @@ struct Pueue {
     ended: Feed,
 }
 
-fn pueue(site: &Site) -> Command {
+pub fn pueue(site: &Site) -> Command {
     let mut command = site.command("pueue");
     command.args(["--config", "pueue.yml"]);
     command
 }
 
-pub fn boot(site: &Site, _: usize) -> Result<Box<dyn Supervisor>> {
-    let (dir, fifo) = (&site.dir, site.dir.join("ended"));
+/// Starts its daemon with `slots`, of which 0 is no limit, and gives that daemon's pid.
+pub fn serve(site: &Site, callback: Option<String>, slots: usize) -> Result<u32> {
+    let dir = &site.dir;
     let shared = json!({"pueue_directory": dir, "runtime_directory": dir});
-    let config = json!({"shared": shared, "daemon": {"callback": format!("echo >{}", quoted(&fifo))}});
+    let config = json!({"shared": shared, "daemon": {"callback": callback}});
     fs::write(dir.join("pueue.yml"), config.to_string())?;
-    let ended = Feed::fifo(&fifo)?;
     let server = site.serve(site.confined("pueued").args(["--config", "pueue.yml"]))?.pid;
-    common::until("pueued", || rig::output(pueue(site).args(["parallel", "0"])).is_ok());
+    common::until("pueued", || rig::output(pueue(site).args(["parallel", &slots.to_string()])).is_ok());
+    Ok(server)
+}
+
+pub fn boot(site: &Site, _: usize) -> Result<Box<dyn Supervisor>> {
+    let fifo = site.dir.join("ended");
+    let ended = Feed::fifo(&fifo)?;
+    let server = serve(site, Some(format!("echo >{}", quoted(&fifo))), 0)?;
     Ok(Box::new(Pueue { server, ended }))
 }
 

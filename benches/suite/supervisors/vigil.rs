@@ -81,6 +81,11 @@ impl Connection {
         Ok(self.send("POST /v1/runs", &launch.to_string())?.expect(201))
     }
 
+    pub fn enqueue(&mut self, launch: &Value) -> Result<()> {
+        self.send("POST /v1/tasks", &launch.to_string())?.expect(201);
+        Ok(())
+    }
+
     pub fn open_item(&mut self, run: &Value, item: &Value) -> Result<()> {
         self.send(&format!("POST /v1/runs/{}/items", id(run)?), &item.to_string())?.expect(201);
         Ok(())
