@@ -182,7 +182,7 @@ fn under_pressure_killing_either_process_or_both_leaves_every_record_true() {
 }
 
 #[track_caller]
-fn assert_caught(fault: &str, check: impl FnOnce()) {
+pub fn assert_caught(fault: &str, check: impl FnOnce()) {
     let panic = catch_unwind(AssertUnwindSafe(check)).expect_err(fault);
     let message = panic.downcast_ref::<String>().unwrap();
     assert!(message.contains(fault), "expected {fault:?}: {message}");

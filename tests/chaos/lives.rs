@@ -10,7 +10,7 @@ use crate::world::World;
 
 pub type Life = fn(&World, &mut Rng);
 
-pub const ALL: [Life; 11] = [
+pub const ALL: [Life; 12] = [
     exits,
     is_killed,
     is_stopped,
@@ -22,6 +22,7 @@ pub const ALL: [Life; 11] = [
     reads_input,
     runs_in_the_foreground,
     execs,
+    crate::queues::works_off_a_queue,
 ];
 
 /// Sometimes more than a pipe holds.

@@ -15,6 +15,7 @@ mod killed_tests;
 mod lives;
 mod older;
 mod pressure;
+mod queues;
 mod spells;
 mod sweep;
 mod tmpfs;

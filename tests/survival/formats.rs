@@ -68,3 +68,20 @@ fn a_stored_home_carries_on_where_it_stopped() {
         assert_gapless(&vigil.events());
     });
 }
+
+#[test]
+fn stored_tasks_carry_on_and_a_home_from_before_queues_takes_some() {
+    for_each_fixture(|vigil, fixture| {
+        vigil.ok(&["run", "-d", "--queue", "new", "--", "true"]);
+        vigil.ok(&["queue", "wait", "new"]);
+        if fixture.join("answers/queue_ls_night.json").exists() {
+            vigil.cli(&["queue", "wait", "day"]).exits(1);
+            assert_eq!(vigil.json(&["queue", "ls", "day"]).each("state"), ["started", "cancelled", "started"]);
+            assert_eq!(vigil.json(&["queue", "retry", "night"])["tasks"], 2);
+            vigil.ok(&["queue", "resume", "night"]);
+            assert!(vigil.cli(&["queue", "wait", "night"]).out().starts_with("night: 3 exited, 1 failed, 1 cancelled"));
+            assert_eq!((vigil.logs("follower"), vigil.logs("next")), ("kept\n".into(), "kept\n".into()));
+            assert_eq!(vigil.inspect("broken")["attempt"], 2);
+        }
+    });
+}

@@ -114,14 +114,14 @@ fn the_journal_of_another_history_is_not_applied() {
     let (_lock, heard) = end_unstored(&other);
     // As many events, so that the foreign entry has the very next number.
     let main = vigil.sleeper(&["--name", "a"]).process();
-    let items = [(); 2].map(|()| vigil.open_item("a", json!({"kind": "command"})));
+    let items = [(); 3].map(|()| vigil.open_item("a", json!({"kind": "command"})));
     assert_eq!(vigil.status()["seq"].as_u64().map(|seq| seq + 1), heard[0]["seq"].as_u64());
     vigil.kill_daemon();
     fs::copy(other.home.join("vigil.journal"), vigil.home.join("vigil.journal")).unwrap();
 
     vigil.start();
     assert_fields(&vigil.inspect("a"), json!({"state": "running", "pid": main.pid}));
-    assert_eq!(vigil.item_states(&items.each_ref()), ["running"; 2]);
+    assert_eq!(vigil.item_states(&items.each_ref()), ["running"; 3]);
     assert!(!vigil.events().contains(&heard[2]));
 }
 

@@ -13,6 +13,7 @@ mod keeper_limits;
 mod log_room;
 mod own_files;
 mod pruning;
+mod queues;
 mod reconciliation;
 mod storage;
 mod stub;

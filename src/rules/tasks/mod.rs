@@ -1,6 +1,8 @@
 //! Tasks: launches that wait for a slot, for other agents and for room.
 
 mod order;
+#[cfg(test)]
+mod properties;
 mod record;
 mod schedule;
 

@@ -16,6 +16,7 @@ import hosts
 import integration
 import limits
 import package
+import queues
 import restarts
 import survival
 from machine import SERVICES, Service
@@ -63,6 +64,8 @@ SCENARIOS: dict[str, list[Step]] = {
     ),
     "reboot": [restarts.before_reboot, "reboot", restarts.after_reboot],
     "power_cut": [restarts.before_power_cut, "power-cut", restarts.after_power_cut],
+    "queue_reboot": [partial(queues.before, "rebooted"), "reboot", partial(queues.after, "rebooted", "stopped")],
+    "queue_power_cut": [partial(queues.before, "cut"), "power-cut", partial(queues.after, "cut", "lost")],
     **once(package.purging_the_package_stops_its_agents_and_leaves_nothing),
 }
 
