@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use super::item::{self, Id, Opening};
 use super::{Context, Outcome, each, output, status};
 use crate::api::{Answer, Code, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result};
+use crate::client::Client;
 
 /// Ask for permission from inside a run, and answer from outside
 ///
@@ -13,7 +14,8 @@ use crate::api::{Answer, Code, Item, ItemFilter, ItemKind, ItemState, OpenItem, 
 #[command(after_help = r#"Examples:
   vigil approval ask --title "Push to main?" --wait && git push
   vigil approval ls
-  vigil approval allow "$id""#)]
+  vigil approval allow "$id"
+  vigil approval deny fixer"#)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -55,14 +57,32 @@ enum Action {
 
 #[derive(Debug, clap::Args)]
 struct Reply {
-    #[command(flatten)]
-    approval: Id,
+    /// The approval's id, or an agent that has exactly one open
+    #[arg(value_parser = each::reference)]
+    id: String,
     /// JSON for whoever asked; @FILE reads a file, and @- standard input
     #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
     result: Option<String>,
 }
 
 impl Reply {
+    async fn approval(&self, client: &Client) -> Result<String> {
+        let agent = &self.id;
+        if agent.starts_with("i_") {
+            return Ok(agent.clone());
+        }
+        let filter =
+            ItemFilter { run: Some(agent.clone()), kind: Some(ItemKind::Approval), open: true, ..Default::default() };
+        match &client.items(&filter).await?[..] {
+            [only] => Ok(only.id.clone()),
+            [] => Err(Code::NotFound.error(format!("{agent} has no open approval"))),
+            several => Err(Code::Invalid.error(format!(
+                "{agent} has {} open approvals; give an id from `vigil approval ls {agent}`",
+                several.len()
+            ))),
+        }
+    }
+
     fn answer(&self) -> Result<Answer> {
         Ok(Answer { result: item::read_data("--result", self.result.clone())? })
     }
@@ -87,8 +107,12 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
                 Err(Code::Invalid.error(format!("the item {id} is a {kind}, not an approval; see `vigil approval ls`")))
             }
         },
-        Action::Allow(reply) => item::print_state(cx, &client.allow(&reply.approval.id, &reply.answer()?).await?),
-        Action::Deny(reply) => item::print_state(cx, &client.deny(&reply.approval.id, &reply.answer()?).await?),
+        Action::Allow(reply) => {
+            item::print_state(cx, &client.allow(&reply.approval(&client).await?, &reply.answer()?).await?)
+        }
+        Action::Deny(reply) => {
+            item::print_state(cx, &client.deny(&reply.approval(&client).await?, &reply.answer()?).await?)
+        }
         Action::Ls { reference, all } => {
             let filter =
                 ItemFilter { run: reference, kind: Some(ItemKind::Approval), open: !all, ..Default::default() };

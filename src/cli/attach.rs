@@ -1,6 +1,6 @@
 //! `vigil attach`.
 
-use super::{Context, Outcome, output};
+use super::{Context, Outcome, hibernate, output};
 use crate::api::Code;
 use crate::foreground::attach::viewer::told_to_end;
 use crate::foreground::attach::{self, DetachKey, SessionEnd};
@@ -9,7 +9,7 @@ use crate::foreground::attach::{self, DetachKey, SessionEnd};
 ///
 /// The run needs -t. Its history goes into this terminal's scrollback, and its screen is redrawn at
 /// this terminal's size. Several clients can be attached at once, and the size follows the one that
-/// typed last. Ctrl-] detaches and leaves the run going.
+/// typed last. Ctrl-] detaches and leaves the run going. A hibernated agent is woken, unless you only watch.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  vigil run -d -t --name pair -- claude\n  vigil attach pair\n  \
                         vigil attach pair --read-only")]
@@ -43,7 +43,10 @@ impl From<Options> for attach::Options {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let client = cx.client()?;
-    let run = client.inspect(&args.reference).await?;
+    let run = match args.options.read_only {
+        true => client.inspect(&args.reference).await?,
+        false => hibernate::awake(&client, &args.reference).await?.0,
+    };
     let told_to_end = told_to_end()?;
     let left = tokio::select! {
         left = attach::session(&client, run.id, args.options.into()) => left?,

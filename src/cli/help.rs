@@ -8,8 +8,8 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("Launch", &["run", "wrap", "exec", "start", "restart", "apply", "queue", "track"]),
     ("Watch", &["ps", "top", "inspect", "history", "logs", "events", "wait"]),
     ("Talk", &["attach", "send", "capture", "approval"]),
-    ("End and tidy", &["stop", "kill", "pause", "resume", "label", "archive", "rm", "prune"]),
-    ("Integrate", &["item", "hook", "heartbeat", "identify", "probe"]),
+    ("End and tidy", &["stop", "kill", "pause", "resume", "hibernate", "label", "archive", "rm", "prune"]),
+    ("Integrate", &["setup", "item", "hook", "heartbeat", "identify", "probe"]),
     ("Operate", &["daemon", "service", "doctor", "completions"]),
 ];
 

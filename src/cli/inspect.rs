@@ -78,6 +78,7 @@ fn launch(run: &Run) -> Vec<Line> {
     vec![
         ("command", text::command(&run.command).into()),
         ("directory", run.cwd.as_ref().map(text::plain).into()),
+        ("session", run.session.as_ref().map(|session| format!("{} {}", session.agent, session.id)).into()),
         ("labels", list(run.labels.iter().map(|(key, value)| Some(format!("{key}={value}"))))),
         ("flags", list(flags.map(|(set, name)| set.then(|| name.to_owned())))),
         ("warnings", run.warnings.join(". ").into()),

@@ -17,6 +17,7 @@ mod events;
 mod exec;
 mod heartbeat;
 mod help;
+mod hibernate;
 mod history;
 mod hook;
 mod identify;
@@ -42,6 +43,7 @@ mod rm;
 mod run;
 mod send;
 mod service;
+mod setup;
 mod shell;
 mod start;
 mod stop;
@@ -114,6 +116,7 @@ enum Verb {
     Pause(pause::Args),
     Resume(resume::Args),
     Label(label::Args),
+    Hibernate(hibernate::Args),
     Archive(archive::Args),
     Rm(rm::Args),
     Prune(prune::Args),
@@ -127,6 +130,7 @@ enum Verb {
     Track(track::Args),
     Identify(identify::Args),
     Probe(probe::Args),
+    Setup(setup::Args),
     Hook(hook::Args),
     Apply(apply::Args),
     Queue(queue::Args),
@@ -197,6 +201,7 @@ fn route(verb: Verb, given: &ArgMatches, cx: &mut Context) -> Outcome {
         (Verb::Run(_), Some((_, run))) if !run.get_flag("detach") => Manner::Foreground,
         (Verb::Daemon(_), Some((_, daemon))) if daemon.subcommand_name() == Some("run") => Manner::Foreground,
         (Verb::Run(_) | Verb::Identify(_) | Verb::Daemon(_) | Verb::Service(_) | Verb::Doctor(_), _) => Manner::Answer,
+        (Verb::Setup(_), _) => Manner::Answer,
         (Verb::Probe(_), _) => Manner::Probe,
         _ if !is_about_its_caller(&verb) => return dispatch(verb, cx),
         _ if is_argument => {
@@ -238,6 +243,7 @@ fn dispatch(verb: Verb, cx: &Context) -> Outcome {
         Verb::Pause(args) => block_on(pause::run(args, cx)),
         Verb::Resume(args) => block_on(resume::run(args, cx)),
         Verb::Label(args) => block_on(label::run(args, cx)),
+        Verb::Hibernate(args) => block_on(hibernate::run(args, cx)),
         Verb::Archive(args) => block_on(archive::run(args, cx)),
         Verb::Rm(args) => block_on(rm::run(args, cx)),
         Verb::Prune(args) => block_on(prune::run(args, cx)),
@@ -251,6 +257,7 @@ fn dispatch(verb: Verb, cx: &Context) -> Outcome {
         Verb::Track(args) => block_on(track::run(args, cx)),
         Verb::Identify(args) => identify::run(args, cx),
         Verb::Probe(args) => probe::run(args, cx),
+        Verb::Setup(args) => setup::run(args, cx),
         Verb::Hook(args) => block_on(hook::run(args, cx)),
         Verb::Apply(args) => block_on(apply::run(args, cx)),
         Verb::Queue(args) => block_on(queue::run(args, cx)),

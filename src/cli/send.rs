@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
-use super::{Context, Outcome};
+use super::{Context, Outcome, hibernate};
 use crate::api::{Code, InputQuery, Result, SEND_BYTES, SendText, Span};
+
+/// How long an agent that was just woken has to load its conversation.
+const WAKING: Span = Span(Duration::from_secs(120));
 
 /// Write a line to a run's stdin or terminal
 ///
 /// The run needs -i or -t. On a terminal, several lines arrive as one paste and then Enter, so a
 /// program that takes pastes gets them as one message. Enter waits until the paste is taken in, and
-/// the paste waits for a program that is still starting.
+/// the paste waits for a program that is still starting. A hibernated agent is woken first.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  vigil send fixer 'now run the tests'\n  vigil send fixer --stdin < prompt.md\n  \
                         vigil send fixer --raw $'\\003'    # Ctrl-C\n  vigil send worker --close")]
@@ -36,9 +40,14 @@ pub struct Args {
     wait_ready: Option<Span>,
 }
 
-pub async fn run(args: Args, cx: &Context) -> Outcome {
+pub async fn run(mut args: Args, cx: &Context) -> Outcome {
     let client = cx.client()?;
     let text = if args.stdin { Some(read_stdin(args.raw)?) } else { args.text.map(OsString::into_vec) };
+    if text.is_some()
+        && let (woken, true) = hibernate::awake(&client, &args.reference).await?
+    {
+        (args.reference, args.wait_ready) = (woken.id.to_string(), args.wait_ready.or(woken.tty.then_some(WAKING)));
+    }
     let query = InputQuery { close: args.close, ..InputQuery::default() };
     let written = match text {
         Some(text) if !args.raw => {

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use super::run::options::entry;
 use super::{Context, Outcome, output, status};
+use crate::adapters::agents::{PrefixedString, prefixed_string};
 use crate::adapters::hook::SHELL_LABEL;
+use crate::adapters::settings::HookCommand;
 use crate::api::{Launch, Leftovers, Run, Text};
 use crate::client::{Request, Retry, fresh_key};
 use crate::foreground::in_place::InPlaceRun;
@@ -78,14 +80,26 @@ fn may_be_in_a_run() -> bool {
     mount::membership("self").map_or(true, |path| path == Path::new("/") || group::runs_in(&path).next().is_some())
 }
 
+/// The command as its run is to show it. None for an agent's hooks and other helpers, which are no work of its model's.
+fn as_written(command: &[OsString]) -> Option<Vec<Text>> {
+    let mut shown: Vec<_> = command.iter().cloned().map(Text).collect();
+    let script = command.get(2).and_then(|script| script.to_str()).unwrap_or_default();
+    match prefixed_string(script, env::var_os("CLAUDE_PROJECT_DIR").is_some()) {
+        PrefixedString::Command(written) => shown[2] = written.into(),
+        PrefixedString::Other if HookCommand::parse(script).is_none() => {}
+        PrefixedString::Other | PrefixedString::Helper => return None,
+    }
+    Some(shown)
+}
+
 /// The command's status. None if, and only if, it has not been executed.
 async fn supervised(command: &[OsString], cx: &Context) -> Option<u8> {
     if !may_be_in_a_run() {
         return None;
     }
     let client = cx.client().ok()?.without_autostart();
-    let launch = Launch {
-        command: command.iter().cloned().map(Text).collect(),
+    let mut launch = Launch {
+        command: as_written(command)?,
         cwd: env::current_dir().ok().map(Text::from),
         labels: [(SHELL_LABEL.to_owned(), "1".to_owned())].into(),
         leftovers: Leftovers::Keep,
@@ -94,6 +108,7 @@ async fn supervised(command: &[OsString], cx: &Context) -> Option<u8> {
     };
     let request = Request::launch(&launch, &fresh_key()).ok()?.retry(Retry::Never);
     let run: Run = tokio::time::timeout(PATIENCE, client.call(request)).await.ok()?.ok()?;
+    launch.command = command.iter().cloned().map(Text).collect();
     let env: Vec<_> = env::vars_os().map(|(name, value)| entry(name, value)).collect();
     InPlaceRun { client: &client, launch: &launch, run: &run, patience: PATIENCE }.execute(&env, None).await.ok()
 }

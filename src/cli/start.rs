@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use super::each::Target;
 use super::run::options::variable;
 use super::{Context, Outcome};
-use crate::api::{EnvChanges, Text};
+use crate::api::{EnvChanges, Start, Text};
 
 /// Launch an ended agent again
 ///
@@ -15,11 +15,15 @@ use crate::api::{EnvChanges, Text};
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   vigil start fixer
+  vigil start fixer --resume
   vigil start fixer --env SSH_AUTH_SOCK="$SSH_AUTH_SOCK"
   vigil wait "$(vigil start fixer)""#)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    /// Continue the conversation that the agent was in, as after `vigil hibernate`, a crash or a reboot
+    #[arg(long)]
+    resume: bool,
     #[command(flatten)]
     variables: Variables,
 }
@@ -46,7 +50,8 @@ impl From<Variables> for EnvChanges {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
-    let run = cx.client()?.start_with(&args.target.reference, &args.variables.into()).await?;
+    let EnvChanges { env, unset_env } = args.variables.into();
+    let run = cx.client()?.start_as(&args.target.reference, &Start { env, unset_env, resume: args.resume }).await?;
     cx.warn(&run.warnings);
     cx.print(&run, || run.id)
 }

@@ -31,6 +31,7 @@ mod queues;
 mod renewal;
 mod request;
 mod runs;
+mod sessions;
 pub(crate) mod ssh;
 mod streams;
 mod transport;

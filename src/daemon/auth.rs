@@ -169,6 +169,7 @@ fn need(method: &Method, route: &str) -> Option<Need> {
         }
         ("POST", [Some("/stop" | "/kill" | "/pause" | "/resume" | "/heartbeat" | "/process" | "/items"), _], _)
         | ("POST", [Some("/input" | "/send" | "/claim" | "/wrap" | "/output/taken"), _], _)
+        | ("POST", [Some("/session" | "/hibernate"), _], _)
         | ("DELETE", [Some("" | "/output"), _], _) => Need::Run,
         ("POST", [Some("/start" | "/restart" | "/archive" | "/labels"), _], _) => Need::Agent,
         ("POST", [Some("/attach"), _], _) => Need::Attach,

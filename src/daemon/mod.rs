@@ -7,6 +7,7 @@ mod budget;
 mod cgroups;
 mod commit;
 mod exit_files;
+mod follow;
 mod link;
 mod metrics;
 mod notify;
@@ -101,6 +102,7 @@ async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener
         listener.map_or_else(|| socket::listen(&home.socket()), Ok).map_err(failed("listen on vigil.sock"))?;
     let daemon = Arc::new(Daemon::new(runtime, LockAndSocket { lock: lock.into(), listener: listener.into() }));
     removal::attend(&daemon);
+    follow::attend(&daemon);
     let server = server::start(&daemon, users).map_err(failed("serve the API"))?;
     let mut driver = tokio::spawn(daemon.clone().drive());
     tokio::spawn(feed_watchdog());

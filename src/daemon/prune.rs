@@ -35,7 +35,9 @@ struct Horizon {
     time: Option<Time>,
     /// Tasks that failed or were cancelled by this time go. A count never takes them, since a retry needs them.
     failures: Option<Time>,
-    /// So do the events up to this one.
+    /// A top-level run goes only if it ended by this time too, so that no number of subagents pushes it out.
+    top: Option<Time>,
+    /// The events up to this one go as well.
     events: u64,
     /// This event and later ones stay. The newest always does, since it holds `seq`.
     kept: u64,
@@ -132,7 +134,7 @@ pub async fn prune(daemon: &Daemon, prune: &Prune) -> Result<Pruned> {
             Some(keep) => runtime.commits.store.closing_time(keep)?.map(|time| time.min(by_age)),
             None => Some(by_age),
         };
-        Ok(Horizon { time, failures: time, events: 0, kept: runtime.commits.feed.head() })
+        Ok(Horizon { time, top: time, failures: time, events: 0, kept: runtime.commits.feed.head() })
     };
     let horizon = daemon.query(find_horizon).await?;
     if prune.dry_run {
@@ -177,8 +179,11 @@ async fn delete_behind(daemon: &Daemon, horizon: Horizon) -> Result<Pruned> {
     let mut total = Pruned::default();
     loop {
         let runs: Vec<_> = daemon.peek(|runtime| {
-            let closed =
-                horizon.time.map(|time| runtime.commits.store.closed_by(time)).transpose()?.unwrap_or_default();
+            let closed = horizon
+                .time
+                .map(|time| runtime.commits.store.closed_by(time, horizon.top))
+                .transpose()?
+                .unwrap_or_default();
             // A log that is still being written would come back with no record.
             Ok::<_, crate::api::Error>(
                 closed.into_iter().map(|(id, _)| id).filter(|id| !runtime.is_held(*id)).collect(),
@@ -309,8 +314,9 @@ pub async fn enforce_retention(daemon: Arc<Daemon>) {
                     limits.max_runs.map(|keep| runtime.commits.store.closing_time(keep)).transpose()?.flatten();
                 let kept = runtime.commits.feed.head();
                 let events = limits.max_events.map_or(0, |keep| kept.saturating_sub(keep.into()));
-                let by_age = limits.max_age.map(before);
-                Ok(Horizon { time: by_count.max(by_age), failures: by_age, events, kept })
+                let top = by_count.and(limits.max_runs).map(|keep| runtime.commits.store.top_closing_time(keep));
+                let (top, by_age) = (top.transpose()?.flatten(), limits.max_age.map(before));
+                Ok(Horizon { time: by_count.max(by_age), top: top.max(by_age), failures: by_age, events, kept })
             });
             delete_behind(&daemon, horizon.await?).await?;
             daemon.peek(oldest_history)
@@ -338,7 +344,8 @@ pub async fn enforce_retention(daemon: Arc<Daemon>) {
 /// When the oldest run or event that could be pruned was made.
 fn oldest_history(runtime: &Runtime) -> Result<Option<Time>> {
     let store = &runtime.commits.store;
-    let run = store.closed_by(Time::from_micros(i64::MAX))?.first().map(|(_, time)| *time);
+    let ever = Time::from_micros(i64::MAX);
+    let run = store.closed_by(ever, Some(ever))?.first().map(|(_, time)| *time);
     let event = store.oldest_event()?.filter(|(seq, _)| *seq < runtime.commits.feed.head());
     Ok(run.into_iter().chain(event.map(|(_, time)| time)).min())
 }

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::budget::Lease;
 use super::exit_files::ExitFiles;
+use super::follow::Followers;
 use super::removal::Removals;
 use crate::api::Error;
 use crate::backoff::Backoff;
@@ -26,6 +27,7 @@ const CALM: Duration = Duration::from_secs(10);
 pub struct Runs {
     pub tree: Tree,
     pub removals: Removals,
+    pub followers: Followers,
     resources: HashMap<RunId, Resources>,
     last_number: u64,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::quiet::Quiet;
 use super::watchdog::Watchdog;
 use super::{
     Action, Cause, Effect, Exit, Health, LaunchFailure, Leftovers, Moment, Mono, News, Observation, Order, Policy,
@@ -39,6 +40,10 @@ pub struct Life {
     oom_took_main: bool,
     idle: Option<Watchdog>,
     asked_for_output: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    quiet: Option<Box<Quiet>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sleep: Option<Sleep>,
     pulse: Option<Watchdog>,
     health: Option<Health>,
     then: Then,
@@ -60,6 +65,15 @@ enum Main {
         /// Until when it may look alive.
         settle_by: Option<Mono>,
     },
+}
+
+/// The run is being hibernated, or was.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Sleep {
+    Asleep,
+    /// Its agent has a newer run.
+    Woken,
 }
 
 /// The run's processes are being ended.
@@ -98,6 +112,8 @@ impl Life {
             oom_took_main: false,
             idle: policy.idle_timeout.map(|limit| Watchdog::new(limit, now.mono)),
             asked_for_output: false,
+            quiet: Quiet::new(&policy, now.mono),
+            sleep: None,
             pulse: policy.heartbeat.map(|limit| Watchdog::new(limit, now.mono)),
             health: policy.heartbeat.map(|_| Health::Unknown),
             then: Then::Policy,
@@ -162,6 +178,9 @@ impl Life {
                 self.subagents = live;
             }
             Observation::Waiting(waiting) => self.waiting = waiting && self.idle.is_some(),
+            Observation::Work(work) => self.quiet.iter_mut().for_each(|quiet| quiet.work = work),
+            Observation::Progress => self.quiet.iter_mut().for_each(|quiet| quiet.progress(now.mono)),
+            Observation::Hibernate => self.sleep = self.sleep.or(self.is_undisturbed().then_some(Sleep::Asleep)),
             Observation::Oom { kills, main_dying } if kills > self.oom_kills => {
                 self.oom_kills = kills;
                 self.oom_took_main |= main_dying && (!self.main_has_ended() || self.rest == Rest::Settling);
@@ -170,6 +189,11 @@ impl Life {
             Observation::Oom { .. } => {}
             Observation::Output(last) => {
                 self.asked_for_output = false;
+                self.quiet.iter_mut().for_each(|quiet| quiet.output(last.unwrap_or_default()));
+                if self.quiet_deadline(Quiet::naps_at).is_some_and(|at| at <= now.mono) {
+                    self.sleep = Some(Sleep::Asleep);
+                    self.obey(Order::new(Cause::IdleTimeout), now);
+                }
                 if let Some(idle) = &mut self.idle {
                     idle.feed(last.unwrap_or_default());
                     if idle.has_run_out(now.mono) && self.is_undisturbed() {
@@ -233,6 +257,8 @@ impl Life {
             self.main == Main::Alive && dog.as_ref().is_some_and(|dog| dog.has_run_out(now.mono))
         };
         let (silent, idle) = (ran_out(&self.pulse), ran_out(&self.idle));
+        let [stalled, drowsy] =
+            [Quiet::stalls_at, Quiet::naps_at].map(|at| self.quiet_deadline(at).is_some_and(|at| at <= now.mono));
         if let Some(ending) = &mut self.ending {
             ending.killed |= ending.kill_at <= now.mono;
         } else if self.timeout_at().is_some_and(|at| at <= now.mono) {
@@ -240,7 +266,9 @@ impl Life {
         } else if silent {
             self.health = Some(Health::Unhealthy);
             self.give_up(Cause::Unhealthy, now);
-        } else if idle && !self.asked_for_output {
+        } else if stalled {
+            self.give_up(Cause::IdleTimeout, now);
+        } else if (idle || drowsy) && !self.asked_for_output {
             self.asked_for_output = true;
             effects.push(Effect::Act(Action::AskOutput));
         }
@@ -285,7 +313,12 @@ impl Life {
         }
     }
 
+    fn quiet_deadline(&self, which: fn(&Quiet) -> Option<Mono>) -> Option<Mono> {
+        self.quiet.as_deref().filter(|_| self.is_undisturbed()).and_then(which)
+    }
+
     fn halt_clocks(&mut self, now: Moment) {
+        self.quiet.iter_mut().for_each(|quiet| quiet.halt(self.frozen, now.mono));
         for (dog, halted) in [(&mut self.idle, self.frozen || self.waiting), (&mut self.pulse, self.frozen)] {
             dog.iter_mut().for_each(|dog| dog.set_halted(halted, now.mono));
         }
@@ -362,8 +395,10 @@ impl Life {
             Some(ending) => (!ending.killed).then_some(ending.kill_at),
             None => self.timeout_at(),
         };
-        [settle_by, end, watched(&self.pulse), watched(&self.idle).filter(|_| !self.asked_for_output)]
+        let by_output = [watched(&self.idle), self.quiet_deadline(Quiet::naps_at)];
+        [settle_by, end, watched(&self.pulse), self.quiet_deadline(Quiet::stalls_at)]
             .into_iter()
+            .chain(by_output.into_iter().filter(|_| !self.asked_for_output))
             .flatten()
             .min()
     }
@@ -475,8 +510,23 @@ impl Life {
         self.cancelled_by
     }
 
+    /// Whether its stop, under way or over, is a hibernation.
+    pub fn hibernates(&self) -> bool {
+        self.sleep.is_some() && matches!(self.state, State::Stopping | State::Stopped | State::Lost)
+    }
+
+    /// Whether it is hibernated, and still its agent's latest run.
+    pub fn is_asleep(&self) -> bool {
+        self.sleep == Some(Sleep::Asleep) && self.hibernates() && !self.state.is_live()
+    }
+
+    /// Whether a deadline goes by its items.
+    pub fn heeds_work(&self) -> bool {
+        self.quiet.is_some()
+    }
+
     /// The same life once its agent has a newer run.
     pub fn replaced(&self) -> Self {
-        Self { replacement: None, ..self.clone() }
+        Self { replacement: None, sleep: self.sleep.map(|_| Sleep::Woken), ..self.clone() }
     }
 }

@@ -9,6 +9,7 @@ mod observation;
 mod policy;
 #[cfg(test)]
 mod properties;
+mod quiet;
 mod signal;
 mod state;
 mod time;
@@ -22,6 +23,7 @@ pub use item::{ItemKind, ItemState};
 pub use machine::Life;
 pub use observation::{Action, Effect, News, Observation, Order, Rest, Status, Then};
 pub use policy::{Backoff, Policy};
+pub use quiet::Work;
 pub use signal::Signal;
 pub use state::{Cause, Exit, Health, LaunchFailure, Leftovers, Restart, State};
 pub use time::{Moment, Mono, Time};

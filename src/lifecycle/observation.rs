@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Exit, LaunchFailure, Moment, Mono};
+use super::{Cause, Exit, LaunchFailure, Moment, Mono, Work};
 
 /// Something that the kernel, the keeper, a client or the clock says about one run.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,12 @@ pub enum Observation {
     Subagents(bool),
     /// Whether it awaits an approval or has live background work.
     Waiting(bool),
+    /// What its open items say, for the deadlines that go by those.
+    Work(Work),
+    /// An item of it opened or closed.
+    Progress,
+    /// The stop that follows is to keep its conversation.
+    Hibernate,
     /// `memory.events` was read, and the main process was or was not on its way out.
     Oom {
         kills: u64,

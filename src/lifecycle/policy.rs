@@ -13,6 +13,10 @@ pub struct Policy {
     pub leftovers: Leftovers,
     pub timeout: Option<Span>,
     pub idle_timeout: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity_timeout: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hibernate_after: Option<Span>,
     pub heartbeat: Option<Span>,
     pub restart: Restart,
     pub backoff: Backoff,
@@ -25,6 +29,8 @@ impl Default for Policy {
             leftovers: Leftovers::Stop,
             timeout: None,
             idle_timeout: None,
+            activity_timeout: None,
+            hibernate_after: None,
             heartbeat: None,
             restart: Restart::Never,
             backoff: Backoff::default(),

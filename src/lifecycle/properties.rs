@@ -19,10 +19,20 @@ fn policy() -> impl Strategy<Value = Policy> {
     let span = || (0..400u64).prop_map(|millis| Span(Duration::from_millis(millis)));
     let limit = || proptest::option::weighted(0.3, span());
     let restart = one_of(&[Restart::Never, Restart::OnFailure, Restart::Always]);
-    (span(), one_of(&[Leftovers::Stop, Leftovers::Keep]), limit(), limit(), limit(), restart, span()).prop_map(
-        |(grace, leftovers, timeout, idle_timeout, heartbeat, restart, first)| {
+    (span(), one_of(&[Leftovers::Stop, Leftovers::Keep]), [(); 5].map(|()| limit()), restart, span()).prop_map(
+        |(grace, leftovers, [timeout, idle_timeout, activity_timeout, hibernate_after, heartbeat], restart, first)| {
             let backoff = Backoff { first: Some(first), ..Backoff::default() };
-            Policy { grace, leftovers, timeout, idle_timeout, heartbeat, restart, backoff }
+            Policy {
+                grace,
+                leftovers,
+                timeout,
+                idle_timeout,
+                activity_timeout,
+                hibernate_after,
+                heartbeat,
+                restart,
+                backoff,
+            }
         },
     )
 }
@@ -42,6 +52,8 @@ fn observation() -> impl Strategy<Value = Observation> {
         12 => (rest(), any::<bool>()).prop_map(|(rest, frozen)| Observation::Cgroup { rest, frozen }),
         8 => any::<bool>().prop_map(Observation::Subagents),
         4 => any::<bool>().prop_map(Observation::Waiting),
+        4 => one_of(&[super::Work::Awaited, super::Work::Other, super::Work::Resting]).prop_map(Observation::Work),
+        2 => one_of(&[Observation::Progress, Observation::Hibernate]),
         2 => (0..3u64, any::<bool>()).prop_map(|(kills, main_dying)| Observation::Oom { kills, main_dying }),
         4 => mono().prop_map(Observation::Output),
         4 => Just(Observation::Heartbeat),

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::owners::Keep;
 use super::tree::Tree;
 use super::{Origin, Record};
+use crate::adapters::agents;
 use crate::api::limits::DEPTH;
 use crate::api::{Code, Launch, Limits, Result};
 use crate::config::{Capacity, Defaults};
@@ -84,7 +85,8 @@ pub fn policy(launch: &Launch, defaults: &Defaults, streak: u32, jitter: u8) -> 
     let backoff =
         Backoff { first: launch.backoff, longest: launch.max_backoff, max_restarts, healthy_after, streak, jitter };
     let grace = launch.grace.or(defaults.grace).unwrap_or(Policy::default().grace);
-    Policy { grace, leftovers, timeout, idle_timeout, heartbeat, restart, backoff }
+    let &Launch { activity_timeout, hibernate_after, .. } = launch;
+    Policy { grace, leftovers, timeout, idle_timeout, activity_timeout, hibernate_after, heartbeat, restart, backoff }
 }
 
 /// The name of a run that was given none: its program's, and a part of its id.
@@ -98,6 +100,8 @@ pub fn name_for(program: &Path, id: RunId) -> String {
 /// Fills `blank` in with what `launch` says. `agents` is the cgroup of the top-level runs.
 pub fn record(blank: Record, launch: &Launch, parent: Option<&Record>, defaults: &Defaults, agents: &Path) -> Record {
     let above = parent.and_then(|parent| parent.cgroup.as_ref()).map_or(agents, AsRef::as_ref);
+    let resumed = launch.resume.as_ref().and_then(|session| agents::resumed(&launch.command, session).ok());
+    let (command, directory) = resumed.map(|resumed| (resumed.command, resumed.directory)).unzip();
     Record {
         origin: match (launch.in_place, &launch.foreground) {
             (true, _) => Origin::InPlace,
@@ -109,8 +113,10 @@ pub fn record(blank: Record, launch: &Launch, parent: Option<&Record>, defaults:
         remove: launch.remove,
         wrapped: launch.wrap,
         keep: launch.keep.map(Keep::new),
-        command: launch.command.clone(),
-        cwd: launch.cwd.clone(),
+        command: command.unwrap_or_else(|| launch.command.clone()),
+        cwd: directory.flatten().or_else(|| launch.cwd.clone()),
+        session: launch.resume.clone().map(Box::new),
+        warnings: [&blank.warnings[..], &agents::warnings(launch)].concat(),
         labels: launch.labels.clone(),
         cgroup: Some(above.join(blank.id.to_string()).into()),
         isolated: launch.isolate_signals || parent.is_some_and(|parent| parent.isolated),

@@ -34,6 +34,9 @@ pub fn of(launch: &Launch, base: &BTreeMap<OsString, OsString>) -> Vec<Text> {
             env.entry(OsStr::new("LANG")).or_insert(OsStr::new("C.UTF-8"));
         }
     }
+    if let Some((name, value)) = crate::adapters::agents::variable(launch) {
+        env.entry(OsStr::new(name)).or_insert(OsStr::new(value));
+    }
     for name in &launch.unset_env {
         env.remove(&*name.0);
     }

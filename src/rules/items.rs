@@ -62,6 +62,7 @@ pub struct OpenItems {
 struct Totals {
     bytes: usize,
     halts_idle_clock: bool,
+    awaits_work: bool,
     activity: Option<Activity>,
     deadline: Option<Mono>,
 }
@@ -71,6 +72,7 @@ impl Totals {
         Self {
             bytes: self.bytes + item.bytes,
             halts_idle_clock: self.halts_idle_clock || item.background || item.kind == ItemKind::Approval,
+            awaits_work: self.awaits_work || item.kind != ItemKind::Turn,
             activity: activity::most_pressing([self.activity, activity::of_item(item.kind)]),
             deadline: self.deadline.into_iter().chain(item.expires).min(),
         }
@@ -90,6 +92,11 @@ impl OpenItems {
     /// Whether the run awaits an approval or background work, so that its silence is not idleness.
     pub fn halts_idle_clock(&self) -> bool {
         self.totals.halts_idle_clock
+    }
+
+    /// Whether anything but a turn is open.
+    pub fn awaits_work(&self) -> bool {
+        self.totals.awaits_work
     }
 
     /// The activity that they give their run once those in `closing` are gone.

@@ -73,7 +73,7 @@ pub fn plan(manifest: &str, launch: &Launch, latest: Option<Run>, stored: Option
     let taken_down = matches!(run.cause, Some(Cause::Requested | Cause::Shutdown)) || run.state == State::Lost;
     let action = if changed.iter().any(|setting| !setting.starts_with("labels.")) {
         ApplyAction::Replace
-    } else if run.archived || taken_down && run.next_restart_at.is_none() {
+    } else if run.archived || taken_down && !run.hibernated && run.next_restart_at.is_none() {
         ApplyAction::Start
     } else if !changed.is_empty() {
         ApplyAction::Relabel

@@ -5,6 +5,7 @@ pub mod activity;
 pub mod admission;
 pub mod cursor;
 pub mod environment;
+pub mod hibernation;
 pub mod inheritance;
 pub mod items;
 pub mod labels;

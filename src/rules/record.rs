@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::activity::Doing;
 use super::owners::Keep;
 use super::tasks::Membership;
-use crate::api::{Code, Error, Launch, LeftBehind, Limits, Result, Run, Text, Usage, labels};
+use crate::api::{Code, Error, Launch, LeftBehind, Limits, Result, Run, Session, Text, Usage, labels};
 use crate::lifecycle::{Attributes, Exit, Identity, Life, RunId, State};
 use crate::protocol::keeper::Streams;
 
@@ -75,6 +75,8 @@ pub struct Record {
     /// What it last reported. [`Self::doing`] says whether that still holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<Doing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<Box<Session>>,
     pub stop_reason: Option<String>,
     pub usage: Usage,
     pub tree_usage: Usage,
@@ -127,6 +129,7 @@ impl Record {
             keep: None,
             life,
             reported: None,
+            session: None,
             stop_reason: None,
             usage: Usage::default(),
             tree_usage: Usage::default(),
@@ -209,7 +212,8 @@ impl Record {
             suspended: (!self.is_live()).then_some(false),
             activity: self.doing().map(|doing| doing.activity),
             activity_since: self.doing().map(|doing| doing.since),
-            hibernated: false,
+            hibernated: life.hibernates() && !self.is_live(),
+            session: self.session.as_deref().cloned(),
             cause: life.cause(),
             exit_code,
             signal,

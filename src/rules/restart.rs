@@ -14,6 +14,7 @@ pub fn for_later(declared: &Declared, name: &str) -> Declared {
         no_parent: false,
         owner: None,
         acp: false,
+        resume: None,
         foreground: None,
         ..declared.launch.clone()
     };

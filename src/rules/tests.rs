@@ -137,11 +137,13 @@ fn an_item_closes_with_its_subagent_or_at_its_deadline() {
     let (top, child) = (world.launch(1, None, plain()), world.launch(2, Some(1), plain()));
     world.open(top, Item { child: Some(child), ..item("bound", ItemKind::Subagent, None) }, None);
     world.open(top, item("ask", ItemKind::Approval, None), Some(50));
+    world.tree.review_activity(top, at(0));
+    world.tree.take_steps();
     world.exit(child, 3);
     world.observe(top, Observation::Tick, 49);
     assert_eq!(world.log, ["bound failed", "run2 crashed"]);
     world.observe(top, Observation::Tick, 50);
-    assert_eq!(world.log[2..], ["ask expired"]);
+    assert_eq!(world.log[2..], ["ask expired", "run1 activity"]);
 }
 
 #[test]

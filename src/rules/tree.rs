@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::items::{Closed, EVENT_BYTES, OpenItems};
-use super::{Record, activity};
-use crate::lifecycle::{Action, Effect, Moment, Mono, News, Observation, Order, RunId};
+use super::{Record, activity, hibernation};
+use crate::lifecycle::{Action, Effect, Moment, Mono, News, Observation, Order, RunId, Work};
 
 /// What the daemon must do about a change. All that one observation leads to is committed together.
 #[derive(Clone, Debug)]
@@ -167,6 +167,14 @@ impl Tree {
             self.review_activity(id, now);
             self.recount_one(id, now);
         }
+        // What is open in its subagents is only looked at now, when hibernation may be due.
+        if matches!(observation, Observation::Output(_))
+            && let Some(record) = self.live(id).filter(|record| record.life.policy.hibernate_after.is_some())
+            && self.work_of(id) == Some(Work::Resting)
+            && hibernation::check_idle(self, record).is_err()
+        {
+            self.observe(id, Observation::Progress, now);
+        }
         let Some(node) = self.nodes.get_mut(&id) else {
             return;
         };
@@ -203,6 +211,29 @@ impl Tree {
         let changed = record.parent.filter(|parent| self.close_items(*parent, |items| items.bound_to(record)));
         self.steps.push(Step::Ended(record.id));
         changed.inspect(|parent| self.review_activity(*parent, now));
+    }
+
+    /// The run has reported something, which puts off the deadlines that go by that.
+    pub fn progress(&mut self, id: RunId, now: Moment) {
+        if self.live(id).is_some_and(|record| record.life.heeds_work()) {
+            self.observe(id, Observation::Progress, now);
+            self.recount_one(id, now);
+        }
+    }
+
+    fn work_of(&self, id: RunId) -> Option<Work> {
+        let Node { record, items, below, .. } = self.node(id).filter(|node| node.record.life.heeds_work())?;
+        let rests = || {
+            let in_background = below.background > 0 || record.session.as_ref().is_some_and(|said| said.background);
+            items.count() == 0 && !in_background && hibernation::check_resumable(record).is_ok()
+        };
+        Some(if items.awaits_work() {
+            Work::Awaited
+        } else if rests() {
+            Work::Resting
+        } else {
+            Work::Other
+        })
     }
 
     /// Announces the run's activity, if its open items now give another.
@@ -276,6 +307,7 @@ impl Tree {
         if node.record.is_live() {
             self.observe(id, Observation::Subagents(below.foreground > 0), now);
             self.observe(id, Observation::Waiting(below.background > 0 || waiting), now);
+            self.work_of(id).inspect(|work| self.observe(id, Observation::Work(*work), now));
         } else if node.record.draining && below.live == 0 {
             Arc::make_mut(&mut node.record).draining = false;
             self.steps.push(Step::Announce("drained", node.record.clone()));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::api::limits::{COMMAND_BYTES, DATA_BYTES, DEPENDENCIES, KEY_BYTES, LABELS, TITLE_BYTES};
-use crate::api::{Code, Data, ItemKind, Launch, OpenItem, Restart, Result, SCROLLBACK_LINES, Text};
+use crate::api::{Code, Data, ItemKind, Launch, OpenItem, Restart, Result, SCROLLBACK_LINES, Session, Text};
 use crate::lifecycle::check_name;
 
 fn require(holds: bool, otherwise: &str) -> Result<()> {
@@ -58,6 +58,18 @@ pub fn item(item: &OpenItem) -> Result<()> {
     data("the data", item.data.as_ref())
 }
 
+pub fn session(session: &Session) -> Result<()> {
+    key("the session's agent", &session.agent)?;
+    key("the session's id", &session.id)?;
+    // It goes on the agent's command line.
+    require(!session.id.starts_with('-'), "the session's id begins with -")?;
+    session.directory.iter().chain(&session.transcript).try_for_each(|path| {
+        within("a path of the session", path.as_bytes().len(), libc::PATH_MAX as usize, "bytes")?;
+        no_nul("a path of the session", path.as_bytes())?;
+        require(Path::new(&path.0).is_absolute(), "a path of the session is not absolute")
+    })
+}
+
 fn command(launch: &Launch) -> Result<()> {
     let arguments = launch.command.iter().chain(&launch.env_entries).chain(&launch.unset_env).chain(&launch.cwd);
     let variables = launch.env.iter().map(|(name, value)| name.len() + value.as_bytes().len() + 2);
@@ -102,9 +114,13 @@ fn figures(launch: &Launch) -> Result<()> {
     for (field, size) in [("memory", launch.memory), ("log_max", launch.log_max)] {
         require(size.is_none_or(|size| size.0 > 0), &format!("{field} must be more than 0"))?;
     }
-    for (field, span) in
-        [("timeout", launch.timeout), ("idle_timeout", launch.idle_timeout), ("heartbeat", launch.heartbeat)]
-    {
+    for (field, span) in [
+        ("timeout", launch.timeout),
+        ("idle_timeout", launch.idle_timeout),
+        ("activity_timeout", launch.activity_timeout),
+        ("hibernate_after", launch.hibernate_after),
+        ("heartbeat", launch.heartbeat),
+    ] {
         require(
             span.is_none_or(|span| !span.0.is_zero()),
             &format!("{field} must be more than 0; leave it out for none"),
@@ -135,6 +151,14 @@ fn combination(launch: &Launch) -> Result<()> {
         require(launch.wrap && !launch.tty, "keep is for `vigil wrap`, on a run with no terminal")?;
         require(!keep.0.is_zero(), "a kept agent must be kept for more than 0s")?;
         require(launch.leftovers == crate::api::Leftovers::Stop, "a kept agent cannot keep its leftovers")?;
+    }
+    require(
+        launch.hibernate_after.is_none() || (!attended || launch.tty) && !launch.remove && !launch.wrap,
+        "hibernate_after needs a run that vigil can launch again; add -d, and leave out --rm",
+    )?;
+    if let Some(resume) = &launch.resume {
+        session(resume)?;
+        crate::adapters::agents::resumed(&launch.command, resume)?;
     }
     let has_streams = launch.tty || launch.interactive || launch.lossless || launch.idle_timeout.is_some();
     require(

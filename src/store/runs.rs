@@ -23,8 +23,13 @@ impl FromSql for RunId {
     }
 }
 
+/// Only a run that has this is pruned. A hibernated one is all that leads back to its conversation.
 fn closed_at(record: &Record) -> Option<i64> {
-    record.life.ended_at().filter(|_| !record.is_open() && !record.remove).map(Time::as_micros)
+    record
+        .life
+        .ended_at()
+        .filter(|_| !record.is_open() && !record.remove && !record.life.is_asleep())
+        .map(Time::as_micros)
 }
 
 impl Store {
@@ -94,6 +99,11 @@ impl Store {
         self.records("SELECT record, n FROM runs WHERE closed_at IS NULL ORDER BY n", [])
     }
 
+    /// The numbers of those runs, among which are the hibernated ones.
+    pub fn open_numbers(&self) -> Result<Vec<u64>> {
+        self.all("SELECT n FROM runs WHERE closed_at IS NULL", [], |row| row.get(0))
+    }
+
     /// The next few of an agent's runs after the number `after`, oldest first.
     pub fn runs_named(&self, name: &str, after: u64) -> Result<Vec<(u64, RunId)>> {
         let sql = "SELECT n, id FROM runs WHERE name = ? AND n > ? ORDER BY n LIMIT ?";
@@ -118,10 +128,21 @@ impl Store {
         self.all(sql, params![end, number, PAGE], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
+    /// The same among the top-level runs.
+    pub fn top_closing_time(&self, skip: u32) -> Result<Option<Time>> {
+        let sql = "SELECT closed_at FROM runs WHERE closed_at IS NOT NULL AND +parent IS NULL
+                   ORDER BY closed_at DESC LIMIT 1 OFFSET ?";
+        self.one(sql, [skip], |row| row.get(0).map(Time::from_micros))
+    }
+
     /// The first few of the closed runs that ended by `cutoff`, oldest first, each with its end.
-    pub fn closed_by(&self, cutoff: Time) -> Result<Vec<(RunId, Time)>> {
-        let sql = "SELECT id, closed_at FROM runs WHERE closed_at <= ? ORDER BY closed_at LIMIT ?";
-        self.all(sql, params![cutoff.as_micros(), PAGE], |row| Ok((row.get(0)?, Time::from_micros(row.get(1)?))))
+    /// A top-level run must also have ended by `top`.
+    pub fn closed_by(&self, cutoff: Time, top: Option<Time>) -> Result<Vec<(RunId, Time)>> {
+        let sql = "SELECT id, closed_at FROM runs WHERE closed_at <= ? AND (+parent IS NOT NULL OR +closed_at <= ?)
+                   ORDER BY closed_at LIMIT ?";
+        self.all(sql, params![cutoff.as_micros(), top.map(Time::as_micros), PAGE], |row| {
+            Ok((row.get(0)?, Time::from_micros(row.get(1)?)))
+        })
     }
 
     /// How many closed runs ended by `cutoff`, and how many agents have no other.

@@ -182,3 +182,22 @@ fn a_line_past_the_limit_or_not_text_passes_unchanged_and_unmirrored() {
     assert!(std::fs::read(vigil.path("got")).unwrap() == sent);
     assert_eq!((turn["item"].text("title"), items(&vigil, "agent").len()), ("small", 1));
 }
+
+#[test]
+fn a_turn_of_version_2_lasts_until_the_agent_is_idle() {
+    let state = |state: &str| {
+        let update = json!({"sessionUpdate": "state_update", "state": state, "stopReason": "cancelled"});
+        json!({"method": "session/update", "params": {"sessionId": "s", "update": update}})
+    };
+    let mut wire = Wire::new();
+    wire.say("editor", r#"{"id": 0, "method": "initialize", "params": {"protocolVersion": 2}}"#);
+    wire.say("agent", r#"{"id": 0, "result": {"protocolVersion": 2}}"#);
+    wire.prompt(1, "s");
+    let accepted = json!({"id": 1, "result": {"messageId": "m"}});
+    [state("idle"), accepted, state("running")].iter().for_each(|line| wire.say("agent", &line.to_string()));
+    wire.prompt(2, "s");
+    ["in_progress", "completed"].iter().for_each(|status| wire.update("s", "tool_call_update", "call", status));
+    wire.comes_to(&["turn running", "  tool completed"]);
+    [state("idle"), state("running")].iter().for_each(|line| wire.say("agent", &line.to_string()));
+    wire.comes_to(&["turn interrupted", "  tool completed", "turn running"]);
+}

@@ -28,7 +28,7 @@ fn an_agent_outside_vigil_is_tracked_once_and_its_death_closes_its_turn() {
 
     let (name, runs) = (format!("claude-{pid}"), vigil.json(&["ps"]));
     assert_eq!(runs.each("name"), [&name]);
-    assert_fields(&runs[0], json!({"pid": pid, "tracked": true, "state": "running"}));
+    assert_fields(&runs[0], json!({"pid": pid, "tracked": true, "state": "running", "cwd": vigil.dir()}));
     Process::open(pid).kill();
     assert_eq!(outline(&vigil, &name), ["turn interrupted", "turn interrupted"]);
     agent.status();
@@ -93,7 +93,7 @@ fn the_printed_settings_cover_every_recorded_event_and_quote_the_path() {
         let settings = vigil.program(copy.join("vigil")).args(["hook", dialect, "--print-config"]).finish().ok().json();
         for payload in crate::recording(&format!("{dialect}-turn")) {
             let command = settings["hooks"][payload.text("hook_event_name")][0]["hooks"][0].text("command");
-            assert_eq!(shlex::split(command).unwrap(), [copy.join("vigil").to_str().unwrap(), "hook", dialect]);
+            assert_eq!(shlex::split(command).unwrap()[..3], [copy.join("vigil").to_str().unwrap(), "hook", dialect]);
         }
     }
 }

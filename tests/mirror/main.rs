@@ -3,9 +3,14 @@
 mod acp;
 #[path = "../common/mod.rs"]
 pub mod common;
+mod decisions;
+mod hibernation;
 mod hook;
 mod hook_caller;
 mod kept;
+mod sessions;
+mod setup;
+mod stand_in;
 
 use common::*;
 use serde_json::Value;

@@ -24,6 +24,7 @@ fn each_change_of_activity_is_one_event_in_the_transaction_of_its_item() {
     assert_fields(&vigil.inspect("a"), json!({"activity": "working", "activity_since": working["activity_since"]}));
 
     let approvals = [0, 1].map(|_| vigil.open_item("a", json!({"kind": "approval", "parent": turn.id()})));
+    assert!(vigil.refused(&["approval", "allow", "a"], "invalid").contains("2 open approvals"));
     vigil.ok(&["approval", "allow", approvals[0].id()]);
     assert_eq!(vigil.inspect("a")["activity"], "waiting");
     assert!(vigil.get("/metrics").text().contains("vigil_activity{activity=\"waiting\"} 1\n"));

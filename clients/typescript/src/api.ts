@@ -74,9 +74,14 @@ export class Api {
     return this.#connection.json(call, (answer) => text(answer).then(JSON.parse, cut));
   }
 
-  /** A new run of an ended agent. */
-  start(ref: string, { env, unset_env, ...options }: LaunchOptions & T.EnvChanges = {}): Promise<T.Run> {
-    return this.#post(runPath(ref, "/start"), { env, unset_env }, once(options));
+  /** A new run of an ended agent: with `resume`, in its last conversation. */
+  start(ref: string, { env, unset_env, resume, ...options }: LaunchOptions & T.Start = {}): Promise<T.Run> {
+    return this.#post(runPath(ref, "/start"), { env, unset_env, resume }, once(options));
+  }
+
+  /** Ends an idle agent's processes, and keeps its conversation for `start` with `resume`. */
+  hibernate(ref: string): Promise<T.Run> {
+    return this.#post(runPath(ref, "/hibernate"));
   }
 
   restart(ref: string, relaunch: T.Relaunch = {}): Promise<T.Run> {

@@ -614,6 +614,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{ref}/hibernate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * End an idle agent's processes, and keep its conversation for a `start` with `resume`.
+         * @description The answer comes when its cgroup is empty. An agent with work open is refused as `agent_busy`.
+         */
+        post: operations["hibernate"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs/{ref}/history": {
         parameters: {
             query?: never;
@@ -849,6 +869,26 @@ export interface paths {
          * @description On a terminal it first waits for a program that is still starting, and presses Enter once the paste is taken in.
          */
         post: operations["send"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{ref}/session": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Say which conversation a run's agent is in.
+         * @description A run that has reported nothing before becomes idle. The answer reflects all that the transcript holds so far.
+         */
+        post: operations["report_session"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1226,18 +1266,6 @@ export interface components {
             result?: components["schemas"]["Data"];
             state?: components["schemas"]["ItemState"] | null;
         };
-        /**
-         * @description Changes to an agent's stored environment: the body of `POST /v1/runs/{ref}/start`, which may be empty.
-         *     They hold for its later runs too.
-         */
-        EnvChanges: {
-            /** @description Variables to set. */
-            env?: {
-                [key: string]: components["schemas"]["Text"];
-            };
-            /** @description Variables to remove, unless `env` sets them. */
-            unset_env?: components["schemas"]["Text"][];
-        };
         /** @description A failure: a code for programs and a message for people. */
         Error: {
             /** @description What kind of failure it is. */
@@ -1307,6 +1335,10 @@ export interface components {
          * @enum {string}
          */
         Health: "unknown" | "healthy" | "unhealthy";
+        /** @description The body of `POST /v1/runs/{ref}/hibernate`, which may be empty. */
+        Hibernate: {
+            grace?: components["schemas"]["Span"] | null;
+        };
         /** @description The answer to `GET /v1/daemon/inheritance`. */
         Inheritance: {
             /** @description Whether a keeper that the caller started would do better, and the present one may make way for it. */
@@ -1376,6 +1408,7 @@ export interface components {
              *     so this needs `foreground`.
              */
             acp?: boolean;
+            activity_timeout?: components["schemas"]["Span"] | null;
             /** @description Wait as a task until each of these agents, runs or tasks has `exited`, restarts included. */
             after?: string[];
             /** @description Let this subagent outlive its parent's own end. */
@@ -1405,6 +1438,7 @@ export interface components {
             grace?: components["schemas"]["Span"] | null;
             healthy_after?: components["schemas"]["Span"] | null;
             heartbeat?: components["schemas"]["Span"] | null;
+            hibernate_after?: components["schemas"]["Span"] | null;
             idle_timeout?: components["schemas"]["Span"] | null;
             /** @description The caller will fork the command itself, and report on it to `/process`. */
             in_place?: boolean;
@@ -1460,6 +1494,7 @@ export interface components {
             remove?: boolean;
             /** @description When to replace the run after it ends. */
             restart?: components["schemas"]["Restart"];
+            resume?: components["schemas"]["Session"] | null;
             /**
              * Format: u-int32
              * @description The lines of scrollback that the terminal keeps. The default is 10,000.
@@ -1866,6 +1901,7 @@ export interface components {
             restart_gave_up: string | null;
             /** @description Why that replacement has not been launched, though it is due. */
             restart_waits: string | null;
+            session?: components["schemas"]["Session"] | null;
             signal: components["schemas"]["Signal"] | null;
             /** @description When it was recorded. */
             started_at: components["schemas"]["Time"];
@@ -1905,6 +1941,24 @@ export interface components {
              */
             writer?: number | null;
         };
+        /** @description The conversation that a run's agent is in: also the body of `POST /v1/runs/{ref}/session`. */
+        Session: {
+            /** @description The program. vigil can resume `claude`, `codex` and `gemini`. */
+            agent: string;
+            /** @description Whether the agent still had work in the background when its last turn ended. */
+            background?: boolean;
+            directory?: components["schemas"]["Text"] | null;
+            /** @description Whether it has had no prompt yet, so that there is nothing to resume. */
+            empty?: boolean;
+            /** @description The agent's id for the conversation, which its items have as their `session`. */
+            id: string;
+            /**
+             * Format: u-int32
+             * @description The agent's process, as it numbers itself.
+             */
+            pid?: number | null;
+            transcript?: components["schemas"]["Text"] | null;
+        };
         /** @description The body of `POST /v1/daemon/stop`, which may be empty. */
         Shutdown: {
             /** @description End every launched run and the keeper too, and remove the cgroups. */
@@ -1924,6 +1978,17 @@ export interface components {
          * @example 90s
          */
         Span: string;
+        /** @description The body of `POST /v1/runs/{ref}/start`, which may be empty. */
+        Start: {
+            /** @description Variables to set, for this run and later ones. */
+            env?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+            /** @description Continue the conversation of the run that `{ref}` means. */
+            resume?: boolean;
+            /** @description Variables to remove, unless `env` sets them. */
+            unset_env?: components["schemas"]["Text"][];
+        };
         /**
          * @description Where a run is in its life.
          * @enum {string}
@@ -3541,6 +3606,44 @@ export interface operations {
             };
         };
     };
+    hibernate: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Hibernate"] | null;
+            };
+        };
+        responses: {
+            /** @description The ended run */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     history: {
         parameters: {
             query?: never;
@@ -4106,6 +4209,44 @@ export interface operations {
             };
         };
     };
+    report_session: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description An agent's name, which means its latest run; a run's id, or a start of it that no other has; or `@self`, the run that the caller is in. */
+                ref: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Session"];
+            };
+        };
+        responses: {
+            /** @description The run */
+            200: {
+                headers: {
+                    /** @description The last event that the answer reflects. */
+                    "Vigil-Seq"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description A failure, with a stable code */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     start: {
         parameters: {
             query?: never;
@@ -4124,7 +4265,7 @@ export interface operations {
         };
         requestBody?: {
             content: {
-                "application/json": components["schemas"]["EnvChanges"] | null;
+                "application/json": components["schemas"]["Start"] | null;
             };
         };
         responses: {

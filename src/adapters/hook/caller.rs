@@ -6,7 +6,7 @@ use std::os::unix::process::parent_id;
 use std::path::Path;
 
 use super::SHELL_LABEL;
-use super::events::Agent;
+use crate::adapters::agents::Agent;
 use crate::api::{Code, Result, Run, SELF_REF, Track};
 use crate::client::Client;
 use crate::linux::process::{Description, describe};
@@ -14,25 +14,53 @@ use crate::linux::process::{Description, describe};
 const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "fish", "ksh", "ash"];
 const WRAPPERS: &[&str] = &["vigil", "vigil-shell", "env", "timeout", "nice"];
 
-/// The enclosing run, or else the agent's process as a tracked one.
-pub async fn run(client: &Client, agent: Agent) -> Result<Run> {
-    let ancestors: Vec<_> = std::iter::successors(describe(parent_id()), |child| describe(child.parent_pid)).collect();
-    let (between, above) = ancestors.split_at(depth(&ancestors, agent));
+/// The agent that fired a hook.
+pub struct Caller {
+    pub run: Run,
+    pub process: Option<Description>,
+}
+
+impl Caller {
+    /// The agent's command line.
+    pub fn arguments(&self) -> Vec<&str> {
+        self.process.as_ref().map(arguments).unwrap_or_default()
+    }
+}
+
+fn arguments(process: &Description) -> Vec<&str> {
+    process.command.iter().filter_map(|word| word.to_str()).collect()
+}
+
+/// Its run is the enclosing one, or else its process as a tracked one.
+pub async fn find(client: &Client, agent: Agent, session: Option<&str>) -> Result<Caller> {
+    let mut between: Vec<_> =
+        std::iter::successors(describe(parent_id()), |child| describe(child.parent_pid)).collect();
+    let process = between.split_off(depth(&between, agent)).into_iter().next();
     let is_this_hook = |pid| pid == std::process::id() || between.iter().any(|process| process.pid == pid);
-    match client.inspect(SELF_REF).await {
-        // Claude Code runs hooks through `vigil-shell` too. That run ends with the hook, so the agent is its parent.
+    let run = match client.inspect(SELF_REF).await {
+        // A hook that is run through `vigil-shell` may have a run of its own. The agent is its parent.
         Ok(Run { parent: Some(parent), pid, labels, .. })
             if labels.contains_key(SHELL_LABEL) && pid.is_none_or(is_this_hook) =>
         {
             client.inspect(&parent.to_string()).await
         }
         Err(error) if error.code == Code::NotFound => {
-            let pid = above.first().ok_or(error)?.pid;
+            let process = process.as_ref().ok_or(error)?;
             let labels = BTreeMap::from([("vigil.agent".to_owned(), agent.to_string())]);
-            client.track(&Track { pid, name: Some(format!("{agent}-{pid}")), labels }).await
+            client.track(&Track { pid: process.pid, name: Some(name(agent, process, session)), labels }).await
         }
         enclosing => enclosing,
-    }
+    };
+    Ok(Caller { run: run?, process })
+}
+
+/// Each session of a shared server is tracked by itself, under the end of its id.
+fn name(agent: Agent, process: &Description, session: Option<&str>) -> String {
+    let own = session.filter(|_| (agent.habits().is_shared_server)(&arguments(process))).map(|session| {
+        let letters: String = session.chars().filter(char::is_ascii_alphanumeric).collect();
+        format!("-{}", &letters[letters.len().saturating_sub(6)..])
+    });
+    format!("{agent}-{}{}", process.pid, own.unwrap_or_default())
 }
 
 /// How many of `ancestors`, nearest first, exist only to run this hook.
@@ -61,7 +89,8 @@ fn is_named(process: &Description, agent: Agent) -> bool {
 }
 
 fn runs_one_command(process: &Description) -> bool {
-    let simple = |script: &[u8]| !script.iter().any(|byte| b";|\n".contains(byte));
+    let simple =
+        |script: &[u8]| !script.strip_suffix(b" || true").unwrap_or(script).iter().any(|byte| b";|\n".contains(byte));
     let mut words = process.command.iter().map(|word| word.as_bytes());
     let has_script = words.any(|word| matches!(word, b"-c" | b"-lc"));
     is_one_of(process, WRAPPERS) || (is_one_of(process, SHELLS) && has_script && words.next().is_some_and(simple))
@@ -89,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_renamed_agent_is_the_first_process_that_does_more_than_run_the_hook() {
-        let hook: &[&str] = &["/bin/sh", "-c", "vigil hook claude"];
+        let hook: &[&str] = &["/bin/sh", "-c", "vigil hook claude || true"];
         assert_eq!(depth_in(Agent::Claude, &[hook, &["2.1.358"], &["bash"]]), 1);
         assert_eq!(depth_in(Agent::Claude, &[hook, &["bash", "agent.sh"], &["sshd"]]), 1);
     }

@@ -1,18 +1,20 @@
 //! The hooks of Claude Code, Codex and Gemini CLI. Each event starts a new process, with JSON on its stdin.
 
 mod caller;
-mod events;
+pub mod decide;
+pub(super) mod events;
+mod session;
 
 use std::io::{self, Read};
 
-use serde_json::{Map, Value, json};
-
-pub use self::events::Agent;
+use self::caller::Caller;
+use self::decide::{Keys, Question};
+pub use self::events::Event;
 use super::acp;
-use super::mirror::{self, Fields};
+use super::agents::{Agent, Decisions};
+use super::mirror::{self, Fields, Step};
 use crate::api::{Code, Result};
 use crate::client::Client;
-use crate::home;
 
 /// The largest payload that is mirrored.
 const PAYLOAD_BYTES: u64 = 64 << 20;
@@ -20,23 +22,55 @@ const PAYLOAD_BYTES: u64 = 64 << 20;
 pub const SHELL_LABEL: &str = "vigil.shell";
 
 /// Records the event on stdin. `client` is called only for an event that vigil mirrors.
-pub async fn record(agent: Agent, client: impl FnOnce() -> Result<Client>) -> Result<()> {
+/// If the hook `may_decide`, and the event is a question that vigil can answer, this gives it.
+pub async fn record(
+    agent: Agent,
+    may_decide: bool,
+    client: impl FnOnce() -> Result<Client>,
+) -> Result<Option<Question>> {
     let payload = read_payload()?;
     let hook: Fields = serde_json::from_str(&payload)
         .map_err(|error| Code::Invalid.error(format!("stdin is not a JSON object: {error}")))?;
     let Some(steps) = agent.read(&hook) else {
-        return Ok(());
+        return Ok(None);
     };
-    let client = client()?;
-    let run = caller::run(&client, agent).await?;
+    let (client, session) = (client()?, hook.text("session_id").filter(|session| !session.is_empty()));
+    let caller = caller::find(&client, agent, session.as_deref()).await?;
+    let run = &caller.run;
     if run.labels.contains_key(acp::LABEL) {
-        return Ok(());
+        return Ok(None);
     }
-    let session = hook.text("session_id").filter(|session| !session.is_empty());
+    // A first report makes a run idle, so it comes after the turn that it may announce.
+    let report = session::of(agent, &hook, &steps, &caller);
+    let (early, late) = if matches!(steps[..], [Step::TurnBegan { .. }]) { (None, report) } else { (report, None) };
+    // Without the report, as with an older daemon, the items are still worth having.
+    let send = async |report: Option<_>| match report {
+        Some(report) => drop(client.report_session(&run.id.to_string(), &report).await),
+        None => {}
+    };
+    send(early).await;
+    if let (Some((decisions, keys)), [Step::Asked { call, data, .. }]) =
+        (may_decide.then(|| answerable(agent, &hook, &caller)).flatten(), &steps[..])
+    {
+        let approval = mirror::ask(&client, &run.id, session.as_deref(), call, data).await?;
+        return Ok(Some(Question { client: client.without_autostart(), approval, decisions, keys }));
+    }
     for step in &steps {
         mirror::record(&client, &run.id, session.as_deref(), step).await?;
     }
-    Ok(())
+    send(late).await;
+    Ok(None)
+}
+
+/// Whether vigil can answer this event, and still leave the user a way to answer in the agent.
+fn answerable(agent: Agent, hook: &Fields, caller: &Caller) -> Option<(&'static Decisions, Option<Keys>)> {
+    let decisions = agent.habits().decisions.as_ref().filter(|decisions| {
+        hook.is("hook_event_name", decisions.event) && (decisions.suffice)(hook, &caller.arguments())
+    })?;
+    match decisions.instead_of_prompt {
+        Some(_) => Some((decisions, Keys::of(caller.process.as_ref()?.pid).ok()?)),
+        None => Some((decisions, None)),
+    }
 }
 
 /// Reads all of stdin, also past the limit, so that the agent's write does not fail.
@@ -48,15 +82,4 @@ fn read_payload() -> Result<String> {
         Ok(_) => Err(Code::TooLarge.error(format!("its JSON is over {} MiB", PAYLOAD_BYTES >> 20))),
         Err(error) => Err(Code::Invalid.error(format!("cannot read stdin: {error}"))),
     }
-}
-
-/// The settings that make `agent` call vigil. The path is absolute, since an agent may give its hooks another `PATH`.
-pub fn settings(agent: Agent) -> Result<Value> {
-    let binary = std::env::current_exe().ok();
-    let quoted = binary.as_deref().and_then(|path| home::command(path.to_str()?));
-    let quoted =
-        quoted.ok_or_else(|| Code::Unsupported.error("the path of vigil or of its home is unreadable or not UTF-8"))?;
-    let entry = json!([{ "hooks": [{ "type": "command", "command": format!("{quoted} hook {agent}") }] }]);
-    let hooks: Map<_, _> = agent.events().map(|(event, _)| (event.to_string(), entry.clone())).collect();
-    Ok(json!({ "hooks": hooks }))
 }

@@ -2,12 +2,14 @@
 
 mod fields;
 mod recorder;
+mod signs;
 
 pub use fields::Fields;
-pub use recorder::record;
+pub use recorder::{ask, mirror_of, record};
 use serde_json::Value;
+pub use signs::{Sign, Which, answered_in_agent};
 
-use crate::api::ItemState;
+use crate::api::{Data, ItemState};
 
 /// The most bytes that are kept of one string in an item's data.
 const STRING_BYTES: usize = 4096;
@@ -33,6 +35,8 @@ pub enum Step {
     Asked { id: Option<String>, call: Call, data: Value },
     /// The user answered.
     Answered { id: String, end: ItemEnd },
+    /// The user refused what the agent asked first of all that is open.
+    Refused,
     /// An in-process subagent began. `background` is set when it is known to outlive its turn.
     SubagentBegan { id: String, title: String, background: bool },
     /// It finished.
@@ -92,6 +96,10 @@ fn clip_strings(value: &mut Value) {
         Value::Object(fields) => fields.values_mut().for_each(clip_strings),
         _ => {}
     }
+}
+
+fn as_data(value: &Value) -> Option<Data> {
+    if value.is_null() { None } else { value.to_string().parse().ok() }
 }
 
 /// The start of `text`, on one line.

@@ -2,15 +2,25 @@
 
 use serde_json::{Value, json};
 
-use super::{Call, ItemEnd, Step, brief, title};
-use crate::api::{Code, Data, EndItem, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result, RunId, limits};
+use super::{Call, ItemEnd, Step, answered_in_agent, as_data, brief, title};
+use crate::api::{Code, EndItem, Item, ItemFilter, ItemKind, ItemState, OpenItem, Result, RunId, limits};
 use crate::client::Client;
 
 /// Records `step`. Doing so again changes nothing, where the agent gave it an id.
 pub async fn record(client: &Client, run: &RunId, session: Option<&str>, step: &Step) -> Result<()> {
-    let mut recorder = Recorder { client, run, session, open: Vec::new() };
-    recorder.open = recorder.list(ItemFilter { open: true, ..ItemFilter::default() }).await?;
-    recorder.apply(step).await
+    Recorder::new(client, run, session).await?.apply(step).await
+}
+
+/// Opens an approval about `call` that can be answered in vigil.
+pub async fn ask(client: &Client, run: &RunId, session: Option<&str>, call: &Call, data: &Value) -> Result<Item> {
+    Recorder::new(client, run, session).await?.ask(None, call, data, false).await
+}
+
+/// Opens the same question as `approval` again, as one that is answered in the agent.
+pub async fn mirror_of(client: &Client, approval: &Item) -> Result<Item> {
+    let Item { parent, session, title, data, .. } = approval.clone();
+    let twin = OpenItem { parent, session, title, data, mirrored: true, ..OpenItem::new(ItemKind::Approval) };
+    client.open_item(&approval.run.to_string(), &twin).await
 }
 
 /// Records steps in one conversation of one run.
@@ -22,7 +32,13 @@ struct Recorder<'a> {
     open: Vec<(Item, Value)>,
 }
 
-impl Recorder<'_> {
+impl<'a> Recorder<'a> {
+    async fn new(client: &'a Client, run: &'a RunId, session: Option<&'a str>) -> Result<Self> {
+        let mut recorder = Self { client, run, session, open: Vec::new() };
+        recorder.open = recorder.list(ItemFilter { open: true, ..ItemFilter::default() }).await?;
+        Ok(recorder)
+    }
+
     async fn apply(&self, step: &Step) -> Result<()> {
         match step {
             Step::TurnBegan { id, prompt } => self.begin_turn(id.as_deref(), prompt).await,
@@ -30,7 +46,8 @@ impl Recorder<'_> {
             Step::ToolOpened { call, pending } => self.open_tool(call, *pending).await,
             Step::ToolBegan(call) => self.begin_tool(self.tool(call)).await,
             Step::ToolEnded { call, end, verdict } => self.end_tool(call, end, *verdict).await,
-            Step::Asked { id, call, data } => self.ask(id.as_deref(), call, data).await,
+            Step::Asked { id, call, data } => self.ask(id.as_deref(), call, data, true).await.map(drop),
+            Step::Refused => self.refuse().await,
             Step::Answered { id, end } => self.answer(id, end).await,
             Step::SubagentBegan { id, title, background } => self.begin_subagent(id, title, *background).await,
             Step::SubagentEnded { id, end } => self.end(self.find(ItemKind::Subagent, id), end).await,
@@ -45,7 +62,7 @@ impl Recorder<'_> {
     async fn begin_turn(&self, id: Option<&str>, prompt: &str) -> Result<()> {
         self.abandon_strays().await?;
         let turn = OpenItem { supersede: true, title: title(prompt), ..OpenItem::new(ItemKind::Turn) };
-        self.add(turn, id, json!({ "prompt": brief(prompt.into()) })).await
+        self.add(turn, id, json!({ "prompt": brief(prompt.into()) })).await.map(drop)
     }
 
     async fn end_turn(&self, id: Option<&str>, end: &ItemEnd) -> Result<()> {
@@ -66,7 +83,7 @@ impl Recorder<'_> {
         }
         let parent = self.holder(call).map(|item| item.id.clone());
         let tool = OpenItem { parent, pending, title: title(&call.title), ..OpenItem::new(ItemKind::Tool) };
-        self.add(tool, call.id.as_deref(), json!({ "tool": call.tool, "input": call.input })).await
+        self.add(tool, call.id.as_deref(), json!({ "tool": call.tool, "input": call.input })).await.map(drop)
     }
 
     async fn begin_tool(&self, tool: Option<&Item>) -> Result<()> {
@@ -81,17 +98,35 @@ impl Recorder<'_> {
             return Ok(());
         };
         if let Some(verdict) = verdict {
-            self.end(self.approval_of(tool), &verdict.into()).await?;
+            self.note_answer(self.approval_of(tool), verdict).await?;
         }
         self.end(Some(tool), end).await
     }
 
-    async fn ask(&self, id: Option<&str>, call: &Call, data: &Value) -> Result<()> {
+    /// Records the answer that the user gave in the agent.
+    async fn note_answer(&self, approval: Option<&Item>, state: ItemState) -> Result<()> {
+        let result = approval.filter(|approval| !approval.mirrored).map(|_| answered_in_agent()).unwrap_or_default();
+        match self.end(approval, &ItemEnd { state, result }).await {
+            // An isolated agent may give no answer. Its approval then expires with what holds it.
+            Err(error) if error.code == Code::Forbidden => Ok(()),
+            noted => noted,
+        }
+    }
+
+    async fn refuse(&self) -> Result<()> {
+        let approval = self.of(ItemKind::Approval).find(|(_, data)| data.get("id").is_some()).map(|(item, _)| item);
+        self.note_answer(approval, ItemState::Denied).await?;
+        let holder = approval.and_then(|approval| approval.parent.as_ref());
+        let call = self.of(ItemKind::Tool).map(|(tool, _)| tool).find(|tool| Some(&tool.id) == holder);
+        self.end(call, &ItemState::Cancelled.into()).await
+    }
+
+    async fn ask(&self, id: Option<&str>, call: &Call, data: &Value, mirrored: bool) -> Result<Item> {
         let tool = self.candidates(call).into_iter().find(|tool| self.approval_of(tool).is_none());
         let approval = OpenItem {
             parent: tool.or(self.holder(call)).map(|item| item.id.clone()),
             title: title(&call.title).or_else(|| tool?.title.clone()),
-            mirrored: true,
+            mirrored,
             ..OpenItem::new(ItemKind::Approval)
         };
         self.add(approval, id, json!({ "tool": call.tool, "input": call.input, "request": data })).await
@@ -118,7 +153,7 @@ impl Recorder<'_> {
             background: background || self.of(ItemKind::Tool).any(launching),
             ..OpenItem::new(ItemKind::Subagent)
         };
-        self.add(subagent, Some(id), json!({})).await
+        self.add(subagent, Some(id), json!({})).await.map(drop)
     }
 
     fn of(&self, kind: ItemKind) -> impl Iterator<Item = &(Item, Value)> {
@@ -166,7 +201,7 @@ impl Recorder<'_> {
     }
 
     /// Opens an item. The agent's id is kept in its data, and is its key too unless the agent has used it elsewhere.
-    async fn add(&self, mut request: OpenItem, id: Option<&str>, mut data: Value) -> Result<()> {
+    async fn add(&self, mut request: OpenItem, id: Option<&str>, mut data: Value) -> Result<Item> {
         data["id"] = id.into();
         request.data = as_data(&data);
         request.session = self.session.map(str::to_owned);
@@ -175,9 +210,9 @@ impl Recorder<'_> {
         let item = self.client.open_item(&run, &request).await?;
         let resumed = matches!(item.kind, ItemKind::Turn | ItemKind::Subagent) && !item.state.is_open();
         if resumed || (item.kind, &item.session, &item.parent) != (request.kind, &request.session, &request.parent) {
-            self.client.open_item(&run, &OpenItem { key: None, ..request }).await?;
+            return self.client.open_item(&run, &OpenItem { key: None, ..request }).await;
         }
-        Ok(())
+        Ok(item)
     }
 
     async fn end(&self, item: Option<&Item>, end: &ItemEnd) -> Result<()> {
@@ -200,10 +235,6 @@ impl Recorder<'_> {
         }
         Ok(())
     }
-}
-
-fn as_data(value: &Value) -> Option<Data> {
-    if value.is_null() { None } else { value.to_string().parse().ok() }
 }
 
 /// An item that is closed already is no failure: another client, or its run's end, may have closed it.

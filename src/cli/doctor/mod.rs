@@ -1,5 +1,6 @@
 //! `vigil doctor`. It starts nothing and changes nothing.
 
+mod agents;
 mod cgroups;
 mod inheritance;
 mod installation;
@@ -78,6 +79,7 @@ pub async fn run(_args: Args, cx: &Context) -> Outcome {
     if running.is_some() {
         checks.extend(inheritance::checks(&cx.client()?).await);
     }
+    checks.extend(agents::checks());
     let report = Report { ok: checks.iter().all(|check| check.status != Verdict::Fail), checks };
     cx.print(&report, || report.checks.iter().map(Check::lines).collect::<String>())?;
     Ok(if report.ok { status::SUCCESS } else { status::FAILURE })

@@ -95,6 +95,12 @@ pub struct Launched {
     /// Stop the run after this long without output
     #[arg(long, value_name = "DURATION", help_heading = "Ending")]
     idle_timeout: Option<Span>,
+    /// Stop the run after this long without a report from its agent; time in a tool call or an approval does not count
+    #[arg(long, value_name = "DURATION", help_heading = "Ending")]
+    activity_timeout: Option<Span>,
+    /// Hibernate the agent once it has been idle and silent for this long
+    #[arg(long, value_name = "DURATION", help_heading = "Ending", conflicts_with = "rm")]
+    hibernate_after: Option<Span>,
     /// Stop the run when this process dies
     #[arg(long, value_name = "PID", help_heading = "Ending")]
     owner: Option<u32>,
@@ -217,6 +223,8 @@ impl Launched {
             acp: self.acp,
             remove: self.rm,
             idle_timeout: self.idle_timeout,
+            activity_timeout: self.activity_timeout,
+            hibernate_after: self.hibernate_after,
             owner: self.owner,
             log_max: self.log_max,
             lossless: self.lossless,

@@ -153,7 +153,12 @@ impl Drop for Looking {
 impl App {
     async fn run(&mut self, options: attach::Options) -> Result<()> {
         while let Some(run) = self.look(options.read_only).await? {
-            self.top.message = session(&self.feeds.client, run, options.into()).await.err().map(|error| error.message);
+            let (client, reference) = (&self.feeds.client, run.to_string());
+            let attached = async {
+                let run = if options.read_only { run } else { super::hibernate::awake(client, &reference).await?.0.id };
+                session(client, run, options.into()).await
+            };
+            self.top.message = attached.await.err().map(|error| error.message);
         }
         Ok(())
     }

@@ -150,7 +150,7 @@ impl Top {
 
     fn attach(&mut self) -> Option<Command> {
         let run = self.selected()?;
-        self.message = Some(match (run.state.is_live(), run.tty) {
+        self.message = Some(match (run.state.is_live() || run.hibernated, run.tty) {
             (true, true) => return Some(Command::Attach(run.id)),
             (true, false) => format!("{} has no terminal; `vigil run -t` gives a run one.", run.name),
             (false, _) => format!("{} has ended.", run.name),

@@ -12,7 +12,7 @@ use super::extract::{Body, Idempotency, Ref};
 use super::inheritance::WouldRenew;
 use super::{Routes, Shared};
 use crate::api::{
-    Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Task, Track, header,
+    Code, Descriptor, EnvChanges, Error, Launch, ProcessReport, Relaunch, Result, Run, Start, Task, Track, header,
 };
 use crate::daemon::auth::Caller;
 use crate::daemon::runtime::{Admitted, LaunchRequest};
@@ -156,27 +156,31 @@ async fn start_again(
     caller: Caller,
     key: Option<String>,
     changes: &EnvChanges,
+    resume: bool,
     would_renew: WouldRenew,
 ) -> Result<Created> {
     let sandbox = would_renew.examine(daemon, &caller).await?.sandbox;
     let mut declared = daemon.peek(|runtime| runtime.next_launch(id))?;
     environment::change(&mut declared.launch, changes);
+    if resume {
+        daemon.peek(|runtime| rules::hibernation::resume(&mut declared.launch, &*runtime.record(id)?))?;
+    }
     created(daemon, LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors: Descriptors::new() })
         .await
 }
 
 /// Launch a new, detached run of an agent that has ended.
-#[utoipa::path(post, path = "/v1/runs/{ref}/start", tag = "runs", params(Ref, Idempotency), request_body = Option<EnvChanges>,
+#[utoipa::path(post, path = "/v1/runs/{ref}/start", tag = "runs", params(Ref, Idempotency), request_body = Option<Start>,
     responses((status = 201, description = "The new run", body = Run)))]
 async fn start(
     State(daemon): Shared,
     target: Ref,
     Idempotency { key }: Idempotency,
     would_renew: WouldRenew,
-    Body(changes): Body<EnvChanges>,
+    Body(Start { env, unset_env, resume }): Body<Start>,
 ) -> Result<Created> {
     let id = daemon.query(|runtime| target.find(runtime)).await?;
-    start_again(&daemon, id, target.caller, key, &changes, would_renew).await
+    start_again(&daemon, id, target.caller, key, &EnvChanges { env, unset_env }, resume, would_renew).await
 }
 
 /// Stop an agent's run and launch its next, as one intent that outlives the request.
@@ -210,7 +214,10 @@ async fn restart(
         })
         .await?;
     if !was_live {
-        return start_again(&daemon, id, target.caller.clone(), None, &changes, would_renew).await?.run.map(Json);
+        return start_again(&daemon, id, target.caller.clone(), None, &changes, false, would_renew)
+            .await?
+            .run
+            .map(Json);
     }
     super::control::stopped(&daemon, id, &stop).await?;
     let replaced = daemon.until(id, |runtime| match runtime.record(id)?.is_open() || !runtime.is_recorded(id) {

@@ -196,6 +196,12 @@ async fn all_history(State(daemon): Shared, Paged(filter, page): Paged<HistoryFi
     // The open runs are taken before the closed ones are read and again after, so none that closes meanwhile is missed.
     let (after, open) = daemon.query(|runtime| Ok((first_run(runtime, &page)?, open_runs(runtime)))).await?;
     let mut listed: BTreeMap<_, _> = open.into_iter().map(|(number, _)| (number, Listed::default())).collect();
+    listed.extend(
+        daemon
+            .peek(|runtime| runtime.commits.store.open_numbers())?
+            .into_iter()
+            .map(|number| (number, Listed::default())),
+    );
     let (now, mut pace) = (clock::wall(), Pace::new());
     let mut last = Some((filter.since.map_or(i64::MIN, |since| since.time(now).as_micros()), 0));
     while let Some(place) = last {

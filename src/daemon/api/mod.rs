@@ -15,6 +15,7 @@ mod openapi;
 mod queues;
 mod runs;
 mod selection;
+mod sessions;
 mod streams;
 mod tasks;
 mod wrap;
@@ -47,6 +48,7 @@ pub fn routes() -> Routes {
         items::routes,
         tasks::routes,
         queues::routes,
+        sessions::routes,
         events::routes,
         cursor::routes,
         labels::routes,

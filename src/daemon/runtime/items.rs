@@ -16,6 +16,7 @@ const COPIES: u64 = 4;
 impl Runtime {
     fn change_items(&mut self, run: RunId, change: impl FnOnce(&mut OpenItems)) {
         self.runs.tree.change_items(run, clock::now(), change);
+        self.runs.tree.progress(run, clock::now());
         self.follow_steps();
     }
 

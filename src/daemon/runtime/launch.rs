@@ -299,7 +299,7 @@ impl Runtime {
         let previous = self.latest_run(&record.name)?.map(|id| self.find_record(id)).transpose()?.flatten();
         record.attempt = previous.as_ref().map_or(1, |previous| previous.attempt + 1);
         let replaced = previous
-            .filter(|previous| previous.life.replacement().is_some())
+            .filter(|previous| previous.life.replacement().is_some() || previous.life.is_asleep())
             .map(|previous| Record { life: previous.life.replaced(), ..previous.into_owned() });
         // A task lasts through its restarts.
         record.task = record.task.or_else(|| replaced.as_ref()?.task.clone());

@@ -12,6 +12,7 @@ mod launch;
 mod leftovers;
 mod observe;
 mod recover;
+mod sessions;
 mod spawn;
 mod suspension;
 mod tasks;

@@ -102,7 +102,7 @@ impl Runtime {
         };
         let all = all.map_err(launch_failure("stdio", "make its streams".into()))?;
         let program = Box::new(Program {
-            command: launch.command.clone(),
+            command: record.command.clone(),
             env: environment::of(launch, &BASE_ENV),
             cwd: record.cwd.clone().unwrap_or_default(),
             umask: launch.umask.unwrap_or(UMASK),

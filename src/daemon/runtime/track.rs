@@ -33,7 +33,8 @@ impl Runtime {
         let command = process::describe(main.pid).map(|process| Process::from(process).command).unwrap_or_default();
         let program = command.first().map_or(Path::new(""), AsRef::as_ref);
         let blank = self.blank_record(&Launch { name: track.name.clone(), ..Launch::default() }, program, 0)?;
-        let mut record = Record { command, labels: track.labels.clone(), main: Some(main), ..blank };
+        let cwd = std::fs::read_link(format!("/proc/{}/cwd", main.pid)).ok().map(Into::into);
+        let mut record = Record { command, cwd, labels: track.labels.clone(), main: Some(main), ..blank };
         // It was never `starting`, so its first event says `running`.
         record.life.step(Observation::Executed, clock::now());
         let lease = self.make_room(&record.labels, admission::descriptors(&record, false))?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Exit, LaunchFailure, Leftovers, Restart, Size, Span, Stop, Text, is_default};
+use super::{Exit, LaunchFailure, Leftovers, Restart, Session, Size, Span, Stop, Text, is_default};
 
 /// How to launch a run: the body of `POST /v1/runs`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -61,6 +61,15 @@ pub struct Launch {
     /// Stop the run after this long without output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout: Option<Span>,
+    /// Stop the run after this long in which no item opened or closed. Time in a tool call or an approval does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity_timeout: Option<Span>,
+    /// Hibernate the run once it has been idle and silent for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hibernate_after: Option<Span>,
+    /// Rewrite the command so that its agent continues this conversation. Later runs of the agent begin a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<Session>,
     /// Stop the run after this long without a heartbeat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Span>,
@@ -144,8 +153,7 @@ pub struct Launch {
     pub keep: Option<Span>,
 }
 
-/// Changes to an agent's stored environment: the body of `POST /v1/runs/{ref}/start`, which may be empty.
-/// They hold for its later runs too.
+/// Changes to an agent's stored environment. They hold for its later runs too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EnvChanges {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Activities, Activity, Cause, Health, Item, Restart, RunId, Signal, Size, Span, State, Text, Time, is_default,
+    Activities, Activity, Cause, Health, Item, Restart, RunId, Session, Signal, Size, Span, State, Text, Time,
+    is_default,
 };
 
 /// One process tree in one cgroup.
@@ -47,6 +48,9 @@ pub struct Run {
     #[serde(default)]
     #[schema(required)]
     pub hibernated: bool,
+    /// The conversation that its agent last reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<Session>,
     /// Why it ended.
     #[schema(required)]
     pub cause: Option<Cause>,

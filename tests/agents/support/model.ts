@@ -3,6 +3,9 @@
  *
  * `RUN<<command>>` is answered with one shell call, and its result with `done: <output>`.
  * `DELEGATE<<command>>` has a Claude Code subagent make that call, and `DISPATCH<<command>>` one in the background.
+ * `ASK<<command>>` is a shell call for which Codex asks to leave its sandbox. The others ask by their own rules.
+ * `SAY<<text>>` is answered with that text, `FAIL<<why>>` with an error, and `HANG<<why>>` never.
+ * The prompts of the manual's tour are understood too.
  * Anything else is answered `ok`.
  */
 
@@ -11,18 +14,33 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 
-type Reply = { say: string } | { run: string } | { delegate: string; background: boolean };
+type Reply = { say: string } | { run: string; escalate: boolean } | { delegate: string; background: boolean };
 /** One part of a conversation: something that the user wrote, or a tool's result. */
 type Part = { wrote: string } | { result: string };
 type Frame = Record<string, unknown>;
+
+/** Thrown where the script wants something other than a reply. */
+class Trouble {
+  constructor(
+    readonly verb: string,
+    readonly why: string,
+  ) {}
+}
 
 /** Agents add reminders of their own, so the reply follows the newest part that the script knows. */
 function decide(parts: Part[]): Reply {
   for (const part of parts.toReversed()) {
     if ("result" in part) return { say: `done: ${part.result}` };
-    const [, verb, command] = [...part.wrote.matchAll(/(RUN|DELEGATE|DISPATCH)<<(.*?)>>/gs)].at(-1) ?? [];
-    if (command)
-      return verb === "RUN" ? { run: command } : { delegate: `RUN<<${command}>>`, background: verb === "DISPATCH" };
+    const orders = part.wrote.matchAll(/(RUN|ASK|DELEGATE|DISPATCH|SAY|FAIL|HANG)<<(.*?)>>/gs);
+    const file = /create an empty file named ([\w.]+)/.exec(part.wrote)?.[1];
+    if (file) return { run: `touch ${file}`, escalate: true };
+    if (part.wrote.includes("Which file did you")) return { say: "ok" };
+    const [, verb, text] = [...orders].at(-1) ?? [];
+    if (!text) continue;
+    if (verb === "FAIL" || verb === "HANG") throw new Trouble(verb, text);
+    if (verb === "SAY") return { say: `said: ${text}` };
+    if (verb === "RUN" || verb === "ASK") return { run: text, escalate: verb === "ASK" };
+    return { delegate: `RUN<<${text}>>`, background: verb === "DISPATCH" };
   }
   return { say: "ok" };
 }
@@ -86,9 +104,10 @@ function openAi({ input }: OpenAiRequest, id: number): Frame[] {
   const said = "say" in reply ? reply.say : "ok";
   // Codex hands a slow command back unfinished, and the model has to ask for the rest.
   const unfinished = /Process running with session ID (\d+)/.exec(said)?.[1];
+  const escalation = { sandbox_permissions: "require_escalated", justification: "May I?" };
   const item =
     "run" in reply
-      ? call("exec_command", { cmd: reply.run, login: false })
+      ? call("exec_command", { cmd: reply.run, login: false, ...(reply.escalate ? escalation : {}) })
       : unfinished
         ? call("write_stdin", { session_id: Number(unfinished), chars: "" })
         : { type: "message", id: `msg_${id}`, role: "assistant", content: [{ type: "output_text", text: said }] };
@@ -127,23 +146,38 @@ function frames(path: string, body: string, id: number): Frame[] | undefined {
   return path.endsWith(":streamGenerateContent") ? [gemini(JSON.parse(body))] : undefined;
 }
 
+export interface Model {
+  url: string;
+  /** The body of each request so far. */
+  requests: string[];
+  close(): void;
+}
+
 /** Serves the three APIs on loopback. */
-export async function startModel(): Promise<{ url: string; close(): void }> {
-  let requests = 0;
+export async function startModel(): Promise<Model> {
+  const requests: string[] = [];
   const answer = async (request: IncomingMessage, response: ServerResponse) => {
     const [path = ""] = (request.url ?? "").split("?");
-    const reply = frames(path, await text(request), ++requests);
+    const body = await text(request);
+    const reply = frames(path, body, requests.push(body));
     response.writeHead(reply ? 200 : 404, { "content-type": "text/event-stream" });
     for (const frame of reply ?? []) {
       response.write(`${frame.type ? `event: ${frame.type}\n` : ""}data: ${JSON.stringify(frame)}\n\n`);
     }
     response.end();
   };
-  // Tests kill agents in mid-request.
-  const server = createServer((request, response) => answer(request, response).catch(() => response.destroy()));
+  const fail = (response: ServerResponse, trouble: unknown) => {
+    // Tests kill agents in mid-request.
+    if (!(trouble instanceof Trouble)) return response.destroy();
+    if (trouble.verb === "HANG") return;
+    const error = { type: "invalid_request_error", code: 400, status: "INVALID_ARGUMENT", message: trouble.why };
+    return response.writeHead(400, { "content-type": "application/json" }).end(JSON.stringify({ error }));
+  };
+  const server = createServer((request, response) => answer(request, response).catch((why) => fail(response, why)));
   await once(server.listen(0, "127.0.0.1"), "listening");
   return {
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    requests,
     close: () => server.close().closeAllConnections(),
   };
 }

@@ -6,7 +6,7 @@ import { basename, dirname, join } from "node:path";
 import { after, test } from "node:test";
 import { type Event, type Item, Vigil } from "vigil-client";
 import type { Agent } from "./agents.js";
-import { startModel } from "./model.js";
+import { type Model, startModel } from "./model.js";
 import { Gate, given, Job, kill, workingIn } from "./processes.js";
 
 /** Only a guard against hangs. */
@@ -32,10 +32,8 @@ export class Scene {
   };
   /** The command `gate` stops at this. */
   readonly gate = new Gate(join(this.home, "gate"));
-  readonly #model: string;
 
-  constructor(model: string) {
-    this.#model = model;
+  constructor(readonly model: Model) {
     mkdirSync(this.project);
     mkdirSync(join(this.home, "bin"));
     this.install("gate", this.gate.script);
@@ -48,12 +46,13 @@ export class Scene {
 
   /** Sets the agent up with these settings. */
   configure(agent: Agent, settings: object = {}): void {
-    Object.assign(this.env, agent.configure(this.home, this.#model, settings));
+    Object.assign(this.env, agent.configure(this.home, this.model.url, settings));
   }
 
   /** Sets the agent up as the integrations page says. */
-  async integrate(agent: Agent): Promise<void> {
-    this.configure(agent, JSON.parse(await this.cli("hook", agent.name, "--print-config")));
+  async integrate(agent: Agent, ...options: string[]): Promise<void> {
+    this.configure(agent);
+    await this.cli("setup", agent.name, ...options);
     if (agent.name === "claude") this.env.CLAUDE_CODE_SHELL_PREFIX = join(dirname(binary), "vigil-shell");
   }
 
@@ -121,7 +120,7 @@ const homes: string[] = [];
 export function scenario(name: string, body: (scene: Scene) => Promise<void>, { daemon = true } = {}): void {
   test(name, { timeout: PATIENCE_MS }, async (context) => {
     const model = await startModel();
-    const scene = new Scene(model.url);
+    const scene = new Scene(model);
     homes.push(scene.home);
     context.after(() => {
       model.close();

@@ -175,9 +175,9 @@ class Calls:
         return cast(t.Run, await self._launch("/v1/runs", fields, idempotency_key))
 
     async def start(
-        self, ref: str, *, idempotency_key: str | None = None, **options: Unpack[t.EnvChangesOptions]
+        self, ref: str, *, idempotency_key: str | None = None, **options: Unpack[t.StartOptions]
     ) -> t.Run:
-        """A new run of an ended agent."""
+        """A new run of an ended agent: with `resume=True`, in its last conversation."""
         return cast(t.Run, await self._launch(_run_path(ref, "/start"), options, idempotency_key))
 
     async def restart(self, ref: str, **options: Unpack[t.RelaunchOptions]) -> t.Run:
@@ -232,6 +232,10 @@ class Calls:
 
     async def resume(self, ref: str) -> t.Run:
         return cast(t.Run, await self._post(_run_path(ref, "/resume")))
+
+    async def hibernate(self, ref: str) -> t.Run:
+        """Ends an idle agent's processes, and keeps its conversation for `start(ref, resume=True)`."""
+        return cast(t.Run, await self._post(_run_path(ref, "/hibernate"), waits=True))
 
     async def archive(self, ref: str) -> t.Run:
         return cast(t.Run, await self._post(_run_path(ref, "/archive")))

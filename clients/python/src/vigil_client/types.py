@@ -4,6 +4,7 @@
 """
 
 # fmt: off
+# ruff: noqa: E501, RUF036
 from __future__ import annotations
 
 import os
@@ -154,16 +155,6 @@ class EndItemOptions(TypedDict, total=False):
     state: ItemState | None
 
 
-class EnvChanges(TypedDict):
-    env: NotRequired[dict[str, Text]]
-    unset_env: NotRequired[list[Text]]
-
-
-class EnvChangesOptions(TypedDict, total=False):
-    env: Mapping[str, Argument]
-    unset_env: Sequence[Argument]
-
-
 class Error(TypedDict):
     code: Code
     message: str
@@ -219,6 +210,7 @@ class Finished(TypedDict):
     restart: Restart
     restart_gave_up: str | None
     restart_waits: str | None
+    session: NotRequired[Session | None]
     signal: str | None
     started_at: str
     state: State
@@ -237,6 +229,14 @@ class Finished(TypedDict):
     stdout_dropped: int
 
 Health = Literal["unknown", "healthy", "unhealthy"]
+
+class Hibernate(TypedDict):
+    grace: NotRequired[str | None]
+
+
+class HibernateOptions(TypedDict, total=False):
+    grace: Duration | None
+
 
 class Inheritance(TypedDict):
     replaceable: bool
@@ -284,6 +284,7 @@ class LabelChangesOptions(TypedDict, total=False):
 
 class Launch(TypedDict):
     acp: NotRequired[bool]
+    activity_timeout: NotRequired[str | None]
     after: NotRequired[list[str]]
     background: NotRequired[bool]
     backoff: NotRequired[str | None]
@@ -297,6 +298,7 @@ class Launch(TypedDict):
     grace: NotRequired[str | None]
     healthy_after: NotRequired[str | None]
     heartbeat: NotRequired[str | None]
+    hibernate_after: NotRequired[str | None]
     idle_timeout: NotRequired[str | None]
     in_place: NotRequired[bool]
     interactive: NotRequired[bool]
@@ -319,6 +321,7 @@ class Launch(TypedDict):
     queue: NotRequired[str | None]
     remove: NotRequired[bool]
     restart: NotRequired[Restart]
+    resume: NotRequired[Session | None]
     scrollback: NotRequired[int | None]
     timeout: NotRequired[str | None]
     tty: NotRequired[bool]
@@ -329,6 +332,7 @@ class Launch(TypedDict):
 
 
 class LaunchOptions(TypedDict, total=False):
+    activity_timeout: Duration | None
     background: bool
     backoff: Duration | None
     clear_env: bool
@@ -339,6 +343,7 @@ class LaunchOptions(TypedDict, total=False):
     grace: Duration | None
     healthy_after: Duration | None
     heartbeat: Duration | None
+    hibernate_after: Duration | None
     idle_timeout: Duration | None
     interactive: bool
     isolate_signals: bool
@@ -357,6 +362,7 @@ class LaunchOptions(TypedDict, total=False):
     pids: int | None
     remove: bool
     restart: Restart
+    resume: Session | None
     scrollback: int | None
     timeout: Duration | None
     tty: bool
@@ -530,6 +536,7 @@ class Run(TypedDict):
     restart: Restart
     restart_gave_up: str | None
     restart_waits: str | None
+    session: NotRequired[Session | None]
     signal: str | None
     started_at: str
     state: State
@@ -555,6 +562,24 @@ class SendTextOptions(TypedDict, total=False):
     writer: int | None
 
 
+class Session(TypedDict):
+    agent: str
+    background: NotRequired[bool]
+    directory: NotRequired[Text | None]
+    empty: NotRequired[bool]
+    id: str
+    pid: NotRequired[int | None]
+    transcript: NotRequired[Text | None]
+
+
+class SessionOptions(TypedDict, total=False):
+    background: bool
+    directory: Argument | None
+    empty: bool
+    pid: int | None
+    transcript: Argument | None
+
+
 class Shutdown(TypedDict):
     all: NotRequired[bool]
     host: NotRequired[bool]
@@ -563,6 +588,18 @@ class Shutdown(TypedDict):
 class ShutdownOptions(TypedDict, total=False):
     all: bool
     host: bool
+
+
+class Start(TypedDict):
+    env: NotRequired[dict[str, Text]]
+    resume: NotRequired[bool]
+    unset_env: NotRequired[list[Text]]
+
+
+class StartOptions(TypedDict, total=False):
+    env: Mapping[str, Argument]
+    resume: bool
+    unset_env: Sequence[Argument]
 
 State = Literal["starting", "running", "paused", "lingering", "stopping", "exited", "crashed", "stopped", "error", "lost"]
 
@@ -776,4 +813,4 @@ class WaitForTaskQuery(TypedDict, total=False):
     started: bool
 
 
-DURATIONS = frozenset(["backoff", "grace", "healthy_after", "heartbeat", "idle_timeout", "max_backoff", "older_than", "timeout", "wait", "wait_ready"])
+DURATIONS = frozenset(["activity_timeout", "backoff", "grace", "healthy_after", "heartbeat", "hibernate_after", "idle_timeout", "max_backoff", "older_than", "timeout", "wait", "wait_ready"])
