@@ -87,6 +87,24 @@ fn a_restart_says_why_it_gave_up_unless_someone_stopped_it() {
 }
 
 #[test]
+fn a_subagents_restart_waits_for_its_paused_parent_and_gives_up_with_it() {
+    let v = Vigil::started();
+    v.sleeper(&["--name", "lead"]);
+    let helper = v.sleeper(&["--name", "helper", "--parent", "lead", "--restart", "always", "--backoff", "1ms"]);
+    v.ok(&["pause", "lead"]);
+    helper.process().kill();
+    assert_eq!(
+        v.await_event("run.restart_waiting", "helper")["run"]["restart_waits"],
+        "lead, which is above it, is paused"
+    );
+    v.ok(&["stop", "lead"]);
+    assert_fields(
+        &v.inspect("helper"),
+        json!({"attempt": 1, "restart_waits": null, "restart_gave_up": "its parent ended"}),
+    );
+}
+
+#[test]
 fn history_lists_every_agents_runs_by_time_with_what_they_used() {
     let v = Vigil::started();
     v.sleeper(&["--name", "long", "--label", "team=web"]);
