@@ -16,6 +16,7 @@ use crate::linux::cgroup::root;
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{reactor, socket};
 use crate::start::home_root::Owner;
+use crate::start::init::{Ending, Init};
 use crate::start::{self, hung};
 
 /// How long vigil's processes get to exit, or to come back, once they have agreed to.
@@ -36,8 +37,12 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Be the daemon, in the foreground
-    #[command(after_help = "Examples:\n  vigil --home /srv/agents daemon run")]
-    Run,
+    #[command(after_help = "Examples:\n  vigil --home /srv/agents daemon run\n  vigil daemon run --init")]
+    Run {
+        /// Be a container's first process: arrange its cgroups, reap orphans, and on TERM give agents their grace
+        #[arg(long)]
+        init: bool,
+    },
     /// Start the daemon unless it is there, and return once it has recovered
     #[command(after_help = "Examples:\n  vigil daemon start")]
     Start,
@@ -76,9 +81,11 @@ enum Action {
     },
 }
 
+#[inline(never)]
 pub fn run(args: Args, cx: &Context) -> Outcome {
     match args.action {
-        Action::Run => crate::daemon::run(Home::find()?).map(|()| status::SUCCESS),
+        Action::Run { init: true } => be_init(Home::find()?),
+        Action::Run { init: false } => crate::daemon::run(Home::find()?).map(|()| status::SUCCESS),
         Action::Start => {
             let client = cx.client()?;
             client.home().map(start::daemon).transpose()?;
@@ -96,6 +103,18 @@ pub fn run(args: Args, cx: &Context) -> Outcome {
         Action::Backup { file } => block_on(backup::run(&file, cx)),
         Action::Restore { file } => block_on(restore::run(&file, cx)),
     }
+}
+
+fn be_init(home: Home) -> Outcome {
+    let init = Init::begin(home.clone())?;
+    output::note(format_args!("ready; the log is {}", crate::diagnostics::file(&home).display()));
+    if init.serve() == Ending::Stopped {
+        return Ok(status::SUCCESS);
+    }
+    // Only a daemon can end agents on the record.
+    start::daemon(&home)?;
+    let shutdown = Shutdown { all: true, host: true };
+    block_on(async { super::service::stop_daemon(&home, &shutdown).await.map(|()| status::SUCCESS) })
 }
 
 async fn show(cx: &Context, client: &Client) -> Outcome {

@@ -3,6 +3,7 @@
 mod daemon;
 pub mod home_root;
 pub mod hung;
+pub mod init;
 mod keeper;
 pub mod manager;
 mod program;

@@ -90,7 +90,7 @@ async fn take_over(home: &Home) -> Result<()> {
 }
 
 /// Returns once the processes that `shutdown` ends have exited.
-async fn stop_daemon(home: &Home, shutdown: &Shutdown) -> Result<()> {
+pub(super) async fn stop_daemon(home: &Home, shutdown: &Shutdown) -> Result<()> {
     let failed = |error: std::io::Error| Code::Internal.error(format!("cannot wait for vigil to exit: {error}"));
     let client = Client::at_socket(home.socket());
     let status = client.status().await?;
