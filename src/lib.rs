@@ -5,6 +5,8 @@
 #[doc(hidden)]
 pub mod cli;
 pub mod client;
+#[doc(hidden)]
+pub mod fleet;
 
 mod adapters;
 mod backoff;

@@ -16,7 +16,7 @@ pub struct Context {
     #[arg(long, global = true, display_order = 900)]
     pub json: bool,
     #[arg(long, global = true, env = "VIGIL_HOST", hide_env_values = true, value_name = "URL", value_parser = machine)]
-    #[arg(display_order = 901, help = "Act on another machine: ssh://[user@]host[:port]")]
+    #[arg(display_order = 901, help = "Act elsewhere: ssh://[user@]host[:port], nomad://ADDR or cmd:COMMAND")]
     host: Option<Machine>,
     #[arg(skip)]
     client: OnceCell<Client>,
@@ -47,7 +47,7 @@ impl Context {
             return Ok(client.clone());
         }
         let client = match self.host() {
-            Some(host) => Client::over_ssh(host.clone()),
+            Some(host) => Client::on_host(host.clone()),
             None => Client::on_this_machine(Starter::Itself)?,
         };
         Ok(self.client.get_or_init(|| client).clone())

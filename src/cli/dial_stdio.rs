@@ -12,7 +12,7 @@ use super::context::to_json;
 use super::{Context, Outcome, output, status};
 use crate::api::{Code, Result};
 use crate::client::Approach;
-use crate::client::ssh::GREETING;
+use crate::client::tunnel::GREETING;
 
 /// Join standard input and output to the daemon's socket, or run a command for another machine's vigil
 #[derive(Debug, clap::Args)]

@@ -6,8 +6,8 @@ use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
 use super::queue::Waiting;
-use super::{Context, Outcome, output, status};
-use crate::api::{Result, Run, RunFilter};
+use super::{Context, Outcome, fleet, output, status};
+use crate::api::{Result, Run, RunFilter, StateFilter};
 
 /// The most requests at one time: half of the usual limit on descriptors.
 const TOGETHER: usize = 512;
@@ -45,13 +45,15 @@ impl Selection {
         }
         // Tasks first, so that one which starts meanwhile is among the runs.
         let tasks = if with_tasks { Waiting::read(&cx.client()?, &self.label, None).await?.tasks } else { Vec::new() };
-        let mut runs = cx.client()?.runs(&RunFilter { label: self.label.clone(), ..RunFilter::default() }).await?;
-        if runs.is_empty() && tasks.is_empty() && !cx.json {
+        let filter = RunFilter { label: self.label.clone(), ..RunFilter::default() };
+        let (mut runs, unseen) = fleet::runs(cx, &filter, &StateFilter::default()).await?;
+        if runs.is_empty() && tasks.is_empty() && unseen.is_empty() && !cx.json {
             output::warn([&format!("no agent is labelled {}", self.label.join(" and "))]);
         }
         choose(&mut runs);
         // By name, so that an agent which is restarted meanwhile is still meant.
-        let (names, mut seen) = (runs.into_iter().map(|run| run.name), HashSet::new());
+        let (names, mut seen) =
+            (runs.into_iter().map(|run| run.name).chain(unseen.into_iter().map(|it| it.name)), HashSet::new());
         let names = names.chain(tasks.into_iter().map(|task| task.name)).filter(|name| seen.insert(name.clone()));
         Ok(Targets { references: names.collect(), by_label: true })
     }

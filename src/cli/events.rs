@@ -1,11 +1,13 @@
 //! `vigil events`.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::context::to_json;
-use super::{Context, Outcome, describe, each, output, status, text};
+use super::{Context, Outcome, describe, each, fleet, output, status, text};
 use crate::api::{Code, Cursor, Event, Result, Run, When, kinds, labels};
 use crate::client::Client;
+use crate::fleet::Fleet;
 
 /// Print what has happened, one numbered event to a line
 ///
@@ -76,6 +78,9 @@ async fn in_full(client: &Client, reference: String) -> Result<String> {
 
 pub async fn run(mut args: Args, cx: &Context) -> Outcome {
     output::warn(&args.kind.iter().filter_map(doubt_about).collect::<Vec<_>>());
+    if let Some(nodes) = cx.fleet()? {
+        return until_abandoned(Box::pin(of_fleet(nodes, &args, cx))).await;
+    }
     let client = cx.client()?;
     let since = match args.since.take() {
         Some(Since::Time(time)) => Some(client.cursor_at(time).await?),
@@ -93,10 +98,43 @@ pub async fn run(mut args: Args, cx: &Context) -> Outcome {
                 output::stream(std::io::stdout(), line + "\n")?;
             }
         }
-        Ok(status::SUCCESS)
+        Ok(())
     };
+    until_abandoned(copy).await
+}
+
+async fn of_fleet(nodes: Arc<Fleet>, args: &Args, cx: &Context) -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct OnNode<'a> {
+        node: &'a str,
+        #[serde(flatten)]
+        event: &'a Event,
+    }
+    let since = match args.since {
+        Some(Since::Event(_)) => {
+            return Err(Code::Invalid.error("each node numbers its own events; give --since a time"));
+        }
+        Some(Since::Time(time)) => Some(time),
+        None => None,
+    };
+    let show = |node: &str, event: &Event| {
+        let line = if cx.json {
+            to_json(&OnNode { node, event })?
+        } else {
+            format!("{}  {}", text::escape(node), line(event))
+        };
+        if args.selects(event) { output::stream(std::io::stdout(), line + "\n") } else { Ok(()) }
+    };
+    if args.follow {
+        fleet::events::follow(nodes, since, show).await
+    } else {
+        fleet::events::past(&nodes, since, show).await
+    }
+}
+
+async fn until_abandoned(copy: impl Future<Output = Result<()>>) -> Outcome {
     tokio::select! {
-        outcome = copy => outcome,
+        outcome = copy => outcome.map(|()| status::SUCCESS),
         () = output::abandoned(std::io::stdout()) => Ok(status::SUCCESS),
     }
 }

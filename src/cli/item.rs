@@ -204,6 +204,11 @@ pub fn print_state(cx: &Context, item: &Item) -> Outcome {
 
 /// Prints the items that `filter` selects, each with its agent where they may be of several.
 pub async fn list(cx: &Context, filter: &ItemFilter) -> Outcome {
+    if let Some(nodes) = cx.fleet()?.filter(|_| filter.run.is_none()) {
+        let (items, runs, silent) = Box::pin(nodes.items(filter)).await?;
+        super::fleet::warn_of(&silent);
+        return cx.print(&items, || table(&items, runs));
+    }
     let client = cx.client()?;
     let items = client.items(filter).await?;
     let mut runs = Vec::new();

@@ -15,6 +15,7 @@ mod doctor;
 mod each;
 mod events;
 mod exec;
+mod fleet;
 mod heartbeat;
 mod help;
 mod hibernate;
@@ -58,6 +59,7 @@ mod wrap;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -164,9 +166,17 @@ fn command_for(name: OsString) -> Option<clap::Command> {
         "run" => run::Args::augment_args(clap::Command::new("run")),
         "wrap" => wrap::Args::augment_args(clap::Command::new("wrap")),
         "probe" => probe::Args::augment_args(clap::Command::new("probe")),
+        "daemon" => daemon::Args::augment_args(clap::Command::new("daemon")),
+        "keeper" => keeper::Args::augment_args(clap::Command::new("keeper")),
         _ => return None,
     };
     Some(Options::augment_args(clap::Command::new("vigil")).subcommand(verb))
+}
+
+// Inlined, each verb would add its future to one stack frame, whose every page is touched at each start.
+#[inline(never)]
+fn perform<A>(verb: impl AsyncFnOnce(A, &Context) -> Outcome, args: A, cx: &Context) -> Outcome {
+    block_on(verb(args, cx))
 }
 
 fn block_on(verb: impl Future<Output = Outcome>) -> Outcome {
@@ -197,7 +207,13 @@ pub fn main() -> ExitCode {
 fn route(verb: Verb, given: &ArgMatches, cx: &mut Context) -> Outcome {
     let Some(host) = cx.host().cloned() else { return dispatch(verb, cx) };
     let is_argument = given.value_source("host") == Some(ValueSource::CommandLine);
+    if let Some(fleet) = cx.fleet()? {
+        fleet
+            .waits_for_launch
+            .store(matches!(verb, Verb::Wait(_) | Verb::Logs(_) | Verb::Attach(_)), Ordering::Relaxed);
+    }
     let manner = match (&verb, given.subcommand()) {
+        (Verb::Run(_), _) if host.fleet().is_some() => return dispatch(verb, cx),
         (Verb::Run(_), Some((_, run))) if !run.get_flag("detach") => Manner::Foreground,
         (Verb::Daemon(_), Some((_, daemon))) if daemon.subcommand_name() == Some("run") => Manner::Foreground,
         (Verb::Run(_) | Verb::Identify(_) | Verb::Daemon(_) | Verb::Service(_) | Verb::Doctor(_), _) => Manner::Answer,
@@ -212,7 +228,7 @@ fn route(verb: Verb, given: &ArgMatches, cx: &mut Context) -> Outcome {
             return dispatch(verb, cx);
         }
     };
-    block_on(remote::run(&host, manner, is_argument, cx))
+    perform(async |manner, cx| remote::run(&host, manner, is_argument, cx).await, manner, cx)
 }
 
 fn is_about_its_caller(verb: &Verb) -> bool {
@@ -229,47 +245,47 @@ fn is_about_its_caller(verb: &Verb) -> bool {
 
 fn dispatch(verb: Verb, cx: &Context) -> Outcome {
     match verb {
-        Verb::Run(args) => block_on(run::run(args, cx)),
-        Verb::Wrap(args) => cx.or_125(block_on(wrap::run(args, cx))),
-        Verb::Exec(args) => cx.or_125(block_on(exec::run(args, cx))),
-        Verb::Start(args) => block_on(start::run(args, cx)),
-        Verb::Restart(args) => block_on(restart::run(args, cx)),
-        Verb::Ps(args) => block_on(ps::run(args, cx)),
-        Verb::Inspect(args) => block_on(inspect::run(args, cx)),
-        Verb::History(args) => block_on(history::run(args, cx)),
-        Verb::Wait(args) => cx.or_125(block_on(wait::run(args, cx))),
-        Verb::Stop(args) => block_on(stop::run(args, cx)),
-        Verb::Kill(args) => block_on(kill::run(args, cx)),
-        Verb::Pause(args) => block_on(pause::run(args, cx)),
-        Verb::Resume(args) => block_on(resume::run(args, cx)),
-        Verb::Label(args) => block_on(label::run(args, cx)),
-        Verb::Hibernate(args) => block_on(hibernate::run(args, cx)),
-        Verb::Archive(args) => block_on(archive::run(args, cx)),
-        Verb::Rm(args) => block_on(rm::run(args, cx)),
-        Verb::Prune(args) => block_on(prune::run(args, cx)),
-        Verb::Logs(args) => block_on(logs::run(args, cx)),
-        Verb::Events(args) => block_on(events::run(args, cx)),
-        Verb::Send(args) => block_on(send::run(args, cx)),
-        Verb::Attach(args) => block_on(attach::run(args, cx)),
-        Verb::Capture(args) => block_on(capture::run(args, cx)),
-        Verb::Item(args) => block_on(item::run(args, cx)),
-        Verb::Approval(args) => block_on(approval::run(args, cx)),
-        Verb::Track(args) => block_on(track::run(args, cx)),
+        Verb::Run(args) => perform(run::run, args, cx),
+        Verb::Wrap(args) => cx.or_125(perform(wrap::run, args, cx)),
+        Verb::Exec(args) => cx.or_125(perform(exec::run, args, cx)),
+        Verb::Start(args) => perform(start::run, args, cx),
+        Verb::Restart(args) => perform(restart::run, args, cx),
+        Verb::Ps(args) => perform(ps::run, args, cx),
+        Verb::Inspect(args) => perform(inspect::run, args, cx),
+        Verb::History(args) => perform(history::run, args, cx),
+        Verb::Wait(args) => cx.or_125(perform(wait::run, args, cx)),
+        Verb::Stop(args) => perform(stop::run, args, cx),
+        Verb::Kill(args) => perform(kill::run, args, cx),
+        Verb::Pause(args) => perform(pause::run, args, cx),
+        Verb::Resume(args) => perform(resume::run, args, cx),
+        Verb::Label(args) => perform(label::run, args, cx),
+        Verb::Hibernate(args) => perform(hibernate::run, args, cx),
+        Verb::Archive(args) => perform(archive::run, args, cx),
+        Verb::Rm(args) => perform(rm::run, args, cx),
+        Verb::Prune(args) => perform(prune::run, args, cx),
+        Verb::Logs(args) => perform(logs::run, args, cx),
+        Verb::Events(args) => perform(events::run, args, cx),
+        Verb::Send(args) => perform(send::run, args, cx),
+        Verb::Attach(args) => perform(attach::run, args, cx),
+        Verb::Capture(args) => perform(capture::run, args, cx),
+        Verb::Item(args) => perform(item::run, args, cx),
+        Verb::Approval(args) => perform(approval::run, args, cx),
+        Verb::Track(args) => perform(track::run, args, cx),
         Verb::Identify(args) => identify::run(args, cx),
         Verb::Probe(args) => probe::run(args, cx),
         Verb::Setup(args) => setup::run(args, cx),
-        Verb::Hook(args) => block_on(hook::run(args, cx)),
-        Verb::Apply(args) => block_on(apply::run(args, cx)),
-        Verb::Queue(args) => block_on(queue::run(args, cx)),
-        Verb::Heartbeat(args) => block_on(heartbeat::run(args, cx)),
-        Verb::Top(args) => block_on(top::run(args, cx)),
+        Verb::Hook(args) => perform(hook::run, args, cx),
+        Verb::Apply(args) => perform(apply::run, args, cx),
+        Verb::Queue(args) => perform(queue::run, args, cx),
+        Verb::Heartbeat(args) => perform(heartbeat::run, args, cx),
+        Verb::Top(args) => perform(top::run, args, cx),
         Verb::Daemon(args) => daemon::run(args, cx),
-        Verb::Service(args) => block_on(service::run(args, cx)),
-        Verb::Doctor(args) => block_on(doctor::run(args, cx)),
-        Verb::Completions(args) => block_on(completions::run(args, cx)),
-        Verb::Shell(args) => cx.or_125(block_on(shell::run(args, cx))),
+        Verb::Service(args) => perform(service::run, args, cx),
+        Verb::Doctor(args) => perform(doctor::run, args, cx),
+        Verb::Completions(args) => perform(completions::run, args, cx),
+        Verb::Shell(args) => cx.or_125(perform(shell::run, args, cx)),
         Verb::Keeper(args) => keeper::run(args),
-        Verb::DialStdio(args) => block_on(dial_stdio::run(args, cx)),
-        Verb::Manual(args) => block_on(manual::run(args, cx)),
+        Verb::DialStdio(args) => perform(dial_stdio::run, args, cx),
+        Verb::Manual(args) => perform(manual::run, args, cx),
     }
 }

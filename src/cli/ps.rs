@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::queue::Waiting;
 use super::table::{Field, Table};
-use super::{Context, Outcome, describe, place, text, tree};
+use super::{Context, Outcome, describe, fleet, place, text, tree};
 use crate::api::{Activities, Run, RunFilter, StateFilter, States, Time};
+use crate::fleet::Unseen;
 
 /// How many of the tasks that wait are shown.
 const TASKS: u32 = 20;
@@ -63,15 +64,20 @@ pub async fn run(Args { filter, all, quiet }: Args, cx: &Context) -> Outcome {
         true => Waiting::default(),
         false => Waiting::read(&cx.client()?, &filter.label, Some(TASKS)).await?,
     };
-    let runs = cx.client()?.runs_in(&RunFilter { all, ..filter }, &states).await?;
+    let (runs, unseen) = fleet::runs(cx, &RunFilter { all, ..filter }, &states).await?;
     if quiet {
-        let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
+        let ids: Vec<_> =
+            runs.iter().map(|run| run.id.to_string()).chain(unseen.iter().map(|it| it.name.clone())).collect();
         return cx.print(&ids, || ids.join("\n"));
     }
-    cx.print(&runs, || {
+    cx.print(&fleet::entries(&runs, &unseen), || {
         let (now, arranged) = (text::now(), tree::arrange(&runs, |run| (run.id, run.parent)));
         let places = if cx.host().is_none() { Places::of(&runs) } else { Places::default() };
-        let rows = arranged.iter().map(|(branch, run)| row(branch, run, &places, now)).collect();
+        let rows = arranged
+            .iter()
+            .map(|(branch, run)| row(branch, run, &places, now))
+            .chain(unseen.iter().map(unseen_row))
+            .collect();
         let table = Table { headings: HEADINGS, rows }.sparing(&["DIRECTORY", "RUN", "BRANCH", "WHEN", "HEALTH"]);
         let tasks = waiting.section();
         let runs = (!runs.is_empty() || tasks.is_none()).then(|| table.to_string());
@@ -98,10 +104,22 @@ impl Places {
     }
 }
 
-const HEADINGS: [&str; 11] =
-    ["NAME", "RUN", "STATE", "ACTIVITY", "DETAIL", "HEALTH", "WHEN", "RESTART", "BRANCH", "DIRECTORY", "COMMAND"];
+const HEADINGS: [&str; 12] = [
+    "NAME",
+    "NODE",
+    "RUN",
+    "STATE",
+    "ACTIVITY",
+    "DETAIL",
+    "HEALTH",
+    "WHEN",
+    "RESTART",
+    "BRANCH",
+    "DIRECTORY",
+    "COMMAND",
+];
 
-fn row(branch: &str, run: &Run, places: &Places, now: Time) -> [Field; 11] {
+fn row(branch: &str, run: &Run, places: &Places, now: Time) -> [Field; 12] {
     let mark = if run.archived {
         " (archived)"
     } else if run.background {
@@ -117,6 +135,7 @@ fn row(branch: &str, run: &Run, places: &Places, now: Time) -> [Field; 11] {
         |dir: &Path| Field::from(place::directory(dir, places.home.as_deref())).or_just(place::last_part(dir));
     [
         format!("{branch}{}{mark}", run.name).into(),
+        run.node.as_deref().into(),
         run.id.into(),
         run.state.into(),
         Field::from(describe::activity(run, now)).coloured_for(run.activity),
@@ -128,6 +147,14 @@ fn row(branch: &str, run: &Run, places: &Places, now: Time) -> [Field; 11] {
         run.cwd.as_ref().map(|dir| directory(dir.as_ref())).into(),
         text::command(&run.command).into(),
     ]
+}
+
+/// The reason stands in the last column, which has the room.
+fn unseen_row(unseen: &Unseen) -> [Field; 12] {
+    let mut row: [Field; 12] = Default::default();
+    [row[0], row[1], row[2]] = [unseen.name.as_str().into(), unseen.node.as_deref().into(), unseen.id.into()];
+    [row[3], row[11]] = [unseen.state.to_string().into(), format!("({})", unseen.reason).into()];
+    row
 }
 
 fn detail(run: &Run) -> Field {

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 use super::{Context, Outcome, output};
 use crate::api::{Code, Error, Result};
-use crate::client::{Host, fresh_key, may_autostart};
+use crate::client::{Host, fresh_key, may_autostart, tunnel};
 use crate::linux::child;
 
 /// `probe`'s status for `unknown`.
@@ -41,7 +41,7 @@ pub async fn run(host: &Host, manner: Manner, host_is_an_argument: bool, cx: &Co
     match manner {
         Manner::Answer => answer(host, arguments).await,
         Manner::Probe => answer(host, arguments).await.or_else(|error| unknown(&error, cx)),
-        Manner::Foreground if on_terminal => cx.or_125(with_terminal(host, arguments).await),
+        Manner::Foreground if on_terminal && host.has_terminals() => cx.or_125(with_terminal(host, arguments).await),
         Manner::Foreground => cx.or_125(with_pipes(host, arguments).await),
     }
 }
@@ -67,7 +67,7 @@ fn unknown(error: &Error, cx: &Context) -> Outcome {
 
 fn spawn(host: &Host, mut ssh: Command) -> Result<Child> {
     child::end_with_parent(ssh.as_std_mut());
-    ssh.stderr(Stdio::piped()).spawn().map_err(|error| host.unreachable(None, &format!("cannot run ssh: {error}")))
+    ssh.stderr(Stdio::piped()).spawn().map_err(|error| tunnel::not_run(host, &ssh, &error))
 }
 
 /// The `ssh` that has `dial-stdio` attend the command, and the reader of its standard error.

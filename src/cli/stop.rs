@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::each::Selection;
 use super::queue::{self, Waiting};
-use super::{Context, Outcome, describe};
+use super::{Context, Outcome, describe, fleet};
 use crate::api::{Activity, Cancel, Code, Result, Run, Span, Stop, Task};
 use crate::client::Client;
 
@@ -31,6 +31,10 @@ pub struct Args {
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (client, stop) = (cx.client()?, Stop { turn: args.turn, ..args.manner.into() });
     let targets = args.selection.targets(cx, !args.turn, if args.turn { keep_busy } else { keep_stoppable }).await?;
+    if let Some(nodes) = cx.fleet()? {
+        let stop = async |reference: &str| Box::pin(fleet::stop(&nodes, reference, &stop)).await;
+        return targets.together(cx, stop, fleet::Entry::summary).await;
+    }
     let cancel = Cancel { reason: stop.reason.clone() };
     // Otherwise the end of one would start the next. What cannot be cancelled is dealt with below.
     if !stop.turn && targets.references().len() > 1 && !Waiting::read(&client, &[], Some(1)).await?.tasks.is_empty() {

@@ -36,7 +36,10 @@ impl Events {
     /// The next event, or None after the newest one, unless this follows. Cancelling it loses no event.
     pub async fn next(&mut self) -> Result<Option<Event>> {
         loop {
-            if let Some(event) = self.take_event()? {
+            if let Some(mut event) = self.take_event()? {
+                if let Some((run, node)) = event.run.as_mut().zip(self.client.node()) {
+                    run.node = Some(node.name.clone());
+                }
                 self.cursor = Some(event.cursor());
                 self.backoff.reset();
                 return Ok(Some(event));

@@ -95,16 +95,18 @@ fn refusal(head: &Parts, body: &[u8]) -> Failure {
 impl Client {
     /// Sends `request`, and returns once a successful answer begins. Resuming a broken body is the caller's part.
     pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Response> {
-        self.persist(request.retry, || self.try_once(request)).await
+        let client = self.route(request).await?;
+        client.persist(request.retry, || client.try_once(request)).await
     }
 
     /// Sends `request`, and reads the whole answer.
     pub(crate) async fn fetch(&self, request: &Request<'_>) -> Result<http::Response<Bytes>> {
-        self.persist(request.retry, || async {
-            let (head, body) = self.try_once(request).await?.into_parts();
-            Ok(http::Response::from_parts(head, body.collect().await?.to_bytes()))
-        })
-        .await
+        let client = self.route(request).await?;
+        let attempt = || async {
+            let (head, body) = client.try_once(request).await?.into_parts();
+            Ok(http::Response::from_parts(head, client.with_node(request, body.collect().await?.to_bytes())))
+        };
+        client.persist(request.retry, attempt).await
     }
 
     /// Sends `request`, and reads the answer as JSON.
@@ -128,9 +130,7 @@ impl Client {
                 let has_pid = socket.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid > 0));
                 self.shared.shares_pids.store(has_pid, Ordering::Relaxed);
             }),
-            Destination::Remote(host) => {
-                Err(Code::Unsupported.error(format!("descriptors cannot be passed to {host}")))
-            }
+            _ => Err(Code::Unsupported.error("descriptors cannot be passed to another machine")),
         }
     }
 
@@ -144,7 +144,7 @@ impl Client {
         let mut sender = self.connect(request).await?;
         self.shared.reached.store(true, Ordering::Relaxed);
         let answer = sender.send_request(message).await?;
-        if matches!(self.destination, Destination::Remote(_)) {
+        if !matches!(self.destination, Destination::Local(_)) {
             self.shared.kept.lock().unwrap_or_else(PoisonError::into_inner).push(sender);
         }
         if answer.status().is_success() || answer.status().is_informational() {
@@ -160,14 +160,18 @@ impl Client {
             Retry::Never | Retry::Safe => Approach::Again,
             Retry::Wait | Retry::Follow => Approach::Resume,
         };
+        if let Some(sender) = self.take_kept().filter(|_| request.descriptors.is_empty()) {
+            return Ok(sender);
+        }
         match &self.destination {
-            Destination::Remote(host) if request.descriptors.is_empty() => match self.take_kept() {
-                Some(sender) => Ok(sender),
-                None => {
-                    let (answers, requests) = host.reach(approach, self.autostart, request.retry).await?;
-                    speak(answers, requests).await
-                }
-            },
+            Destination::Remote(host) if request.descriptors.is_empty() => {
+                let (answers, requests) = Box::pin(host.reach(approach, self.autostart, request.retry)).await?;
+                speak(answers, requests).await
+            }
+            Destination::Node(node) if request.descriptors.is_empty() => {
+                let (answers, requests) = Box::pin(node.reach(approach, request.retry)).await?;
+                speak(answers, requests).await
+            }
             _ => {
                 let (answers, stream) = self.dial(approach).await?.into_split();
                 let descriptors = request.descriptors.iter().map(|fd| fd.try_clone_to_owned());

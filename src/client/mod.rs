@@ -25,16 +25,19 @@ mod daemon;
 mod events;
 mod exchange;
 mod history;
+mod host;
 mod items;
 mod local;
 mod queues;
 mod renewal;
 mod request;
+mod routing;
 mod runs;
 mod sessions;
-pub(crate) mod ssh;
+mod ssh;
 mod streams;
 mod transport;
+pub(crate) mod tunnel;
 
 use std::env;
 use std::path::PathBuf;
@@ -43,13 +46,14 @@ use std::sync::{Arc, Mutex};
 
 pub use events::Events;
 pub(crate) use exchange::{Response, next_chunk};
+pub use host::Host;
 pub(crate) use local::{Approach, Starter};
 pub(crate) use request::{Request, Retry, fresh_key, item_path, path_of, run_path};
-pub use ssh::Host;
 pub use streams::Logs;
 
 use self::local::Local;
 use crate::api::{Code, Result};
+use crate::fleet::{Fleet, Node};
 use crate::home::Home;
 
 /// A way to one daemon. Making one connects to nothing, and clones are cheap.
@@ -67,6 +71,8 @@ pub struct Client {
 enum Destination {
     Local(Local),
     Remote(Host),
+    Fleet(Arc<Fleet>),
+    Node(Arc<Node>),
 }
 
 #[derive(Debug, Default)]
@@ -75,12 +81,12 @@ struct Shared {
     reached: AtomicBool,
     /// Whether the daemon that was dialled last is in this pid namespace.
     shares_pids: AtomicBool,
-    /// Connections through ssh, each of which cost a login.
+    /// Connections to another machine, each of which cost a login.
     kept: Mutex<Vec<transport::Sender>>,
 }
 
 /// A variable's value, where an empty one counts as unset.
-fn variable(name: &str) -> Option<std::ffi::OsString> {
+pub(crate) fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
@@ -103,7 +109,7 @@ impl Client {
     pub fn from_env() -> Result<Self> {
         match variable("VIGIL_HOST") {
             Some(host) => {
-                host.to_string_lossy().parse().map(Self::over_ssh).map_err(|why: String| Code::Invalid.error(why))
+                host.to_string_lossy().parse().map(Self::on_host).map_err(|why: String| Code::Invalid.error(why))
             }
             None => Self::on_this_machine(Starter::Command),
         }
@@ -121,7 +127,15 @@ impl Client {
 
     /// The daemon of another machine, through the system's `ssh`.
     pub fn over_ssh(host: Host) -> Self {
-        Self::new(Destination::Remote(host))
+        Self::on_host(host)
+    }
+
+    /// The daemon of any [`Host`]. On a fleet, only the requests about one run or item work.
+    pub fn on_host(host: Host) -> Self {
+        Self::new(match host.fleet() {
+            Some(address) => Destination::Fleet(Arc::new(Fleet::new(address))),
+            None => Destination::Remote(host),
+        })
     }
 
     /// The same client, which fails with `daemon_unreachable` instead of starting a daemon, as every
@@ -140,7 +154,7 @@ impl Client {
     pub(crate) fn home(&self) -> Option<&Home> {
         match &self.destination {
             Destination::Local(Local::Home(home, _)) => Some(home),
-            Destination::Local(Local::Socket(_)) | Destination::Remote(_) => None,
+            _ => None,
         }
     }
 

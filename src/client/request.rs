@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::Full;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Serialize;
 
 use crate::api::{Code, Result, limits};
@@ -34,6 +34,14 @@ pub(crate) struct Request<'fd> {
     pub(super) descriptors: Vec<BorrowedFd<'fd>>,
     pub(super) retry: Retry,
     pub(super) launches: bool,
+}
+
+/// What a request is about, which on a fleet decides where it goes.
+pub(super) enum About<'a> {
+    /// A reference, and the route below it.
+    Run(String, &'a str),
+    Item(String),
+    Daemon,
 }
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
@@ -128,6 +136,23 @@ impl<'fd> Request<'fd> {
     /// Sends these with SCM_RIGHTS, along with the request's first bytes, at each try.
     pub fn descriptors(self, descriptors: &[BorrowedFd<'fd>]) -> Self {
         Self { descriptors: descriptors.to_vec(), ..self }
+    }
+
+    pub(super) fn is_about_runs(&self) -> bool {
+        self.target.starts_with("/v1/runs")
+    }
+
+    pub(super) fn about(&self) -> About<'_> {
+        let (path, query) = self.target.split_once('?').unwrap_or((&self.target, ""));
+        let decoded = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
+        match path.split('/').skip(2).collect::<Vec<_>>()[..] {
+            ["runs", reference, ref rest @ ..] => About::Run(decoded(reference), rest.first().unwrap_or(&"")),
+            ["items", id, ..] => About::Item(decoded(id)),
+            _ => {
+                let mut pairs = serde_urlencoded::from_str::<Vec<(String, String)>>(query).into_iter().flatten();
+                pairs.find(|(name, _)| name == "run").map_or(About::Daemon, |(_, run)| About::Run(run, ""))
+            }
+        }
     }
 
     pub(super) fn to_http(&self) -> Result<http::Request<Full<Bytes>>> {

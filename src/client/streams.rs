@@ -1,13 +1,13 @@
 //! Requests about a run's output, input and terminal.
 
 use bytes::{Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::exchange::decode;
 use super::{Client, Request, Response, Retry, next_chunk, run_path};
 use crate::api::{
-    ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Claim, InputQuery, LogRecord, LogsQuery, Receipt, Result,
-    RunId, SendText, Stream, Taken, Written,
+    ATTACH_PROTOCOL, AttachQuery, Capture, CaptureQuery, Claim, Code, InputQuery, LogRecord, LogsQuery, Receipt,
+    Result, RunId, SendText, Stream, Taken, TtySize, Written,
 };
 use crate::backoff::Backoff;
 
@@ -64,6 +64,15 @@ impl Client {
     /// What a run's terminal shows, or showed last.
     pub async fn capture(&self, reference: &str, query: &CaptureQuery) -> Result<Capture> {
         self.call(Request::get(run_path(reference, "/capture")).query(query)?).await
+    }
+
+    /// Gives a run's terminal another size, as an attach at that size does.
+    pub async fn resize(&self, reference: &str, TtySize { rows, cols }: TtySize) -> Result<()> {
+        let query = AttachQuery { rows: Some(rows), cols: Some(cols), read_only: false, history: Some(0) };
+        let mut terminal = self.attach(self.inspect(reference).await?.id, query).await?;
+        // The redraw comes once the size has changed.
+        let ended = |_| Code::NotRunning.error("the terminal closed before it took the size");
+        terminal.read_u8().await.map(drop).map_err(ended)
     }
 
     pub(crate) async fn attach(&self, run: RunId, query: AttachQuery) -> Result<impl AsyncRead + AsyncWrite + use<>> {

@@ -245,6 +245,7 @@ impl Record {
             dropped_bytes: None,
             unrecorded: false,
             warnings: self.warnings.clone(),
+            node: None,
             items: None,
             processes: None,
         }

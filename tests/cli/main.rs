@@ -7,6 +7,7 @@ mod afterwards;
 mod answers;
 mod capacity;
 mod connections;
+mod container;
 mod fleet;
 mod items;
 mod labels;

@@ -1880,6 +1880,8 @@ export interface components {
             /** @description Its agent's name. */
             name: string;
             next_restart_at: components["schemas"]["Time"] | null;
+            /** @description The machine that it is on. Only `--host nomad://` gives this. */
+            node?: string | null;
             /**
              * Format: u-int64
              * @description How many of its own processes the kernel killed for memory.

@@ -19,8 +19,8 @@ impl Waiting {
     /// Reads the tasks that have each of `labels`, or the first `most` of them.
     pub async fn read(client: &Client, labels: &[String], most: Option<u32>) -> Result<Self> {
         let mut queues = match client.queues().await {
-            // An older daemon has no such route.
-            Err(error) if error.code == Code::NotFound => Vec::new(),
+            // An older daemon has no such route, and neither has a fleet.
+            Err(error) if matches!(error.code, Code::NotFound | Code::Unsupported) => Vec::new(),
             queues => queues?,
         };
         queues.retain(|queue| queue.queued > 0);

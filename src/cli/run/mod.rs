@@ -2,7 +2,7 @@
 
 pub(super) mod options;
 
-use super::{Context, Outcome, output, status};
+use super::{Context, Outcome, fleet, output, status};
 use crate::adapters::takeover::Protocol;
 use crate::api::{Code, Error, Launch, Result, TaskState};
 use crate::client::Client;
@@ -26,6 +26,9 @@ pub struct Args {
     /// Return once the command is executed, and print the run's id
     #[arg(short, long, conflicts_with = "acp")]
     detach: bool,
+    /// On a fleet, launch on this node only
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     #[command(flatten)]
     common: options::Common,
     #[command(flatten)]
@@ -48,6 +51,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
+    if let Some(nodes) = cx.fleet()? {
+        let (launch, node) = (args.launched.launch_elsewhere(&args.common).map(sized), args.node.as_deref());
+        return match args.detach {
+            true => Box::pin(fleet::run::detached(&nodes, launch?, node, cx)).await,
+            false => cx.or_125(async { Box::pin(fleet::run::in_foreground(&nodes, launch?, node, cx)).await }.await),
+        };
+    }
+    if args.node.is_some() {
+        return Err(Code::Invalid.error("--node needs a fleet; add --host nomad://ADDR"));
+    }
     let launch = args.launched.launch(&args.common).map(sized);
     if !args.detach {
         return cx.or_125(async { in_foreground(launch?, cx).await }.await);

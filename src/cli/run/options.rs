@@ -208,13 +208,9 @@ impl Common {
 }
 
 impl Launched {
-    /// The whole launch, with the caller's environment, directory, umask and descriptor limit.
-    pub fn launch(self, common: &Common) -> Result<Launch> {
-        let mut launch = Launch {
-            cwd: Some(common.directory()?),
-            clear_env: true,
-            umask: Some(caller::umask()),
-            open_files: process::open_files(std::process::id()).map(Into::into),
+    /// The launch, without its directory and environment.
+    fn options(self, common: &Common) -> Launch {
+        Launch {
             interactive: self.interactive,
             tty: self.tty,
             scrollback: self.scrollback,
@@ -234,6 +230,35 @@ impl Launched {
             max_restarts: self.max_restarts,
             healthy_after: self.healthy_after,
             ..common.launch()
+        }
+    }
+
+    /// The launch for a machine that shares nothing with the caller.
+    pub fn launch_elsewhere(self, common: &Common) -> Result<Launch> {
+        if common.cwd.as_ref().is_some_and(|dir| dir.is_relative()) {
+            return Err(Code::Invalid.error("--cwd is a directory of the node, so it must be absolute"));
+        }
+        let variable = |(name, value): &(OsString, OsString)| match name.to_str() {
+            Some(name) => Ok((name.to_owned(), value.clone().into())),
+            None => Err(Code::Invalid.error(format!("on a fleet, the name {name:?} of --env must be UTF-8"))),
+        };
+        Ok(Launch {
+            cwd: common.cwd.clone().map(Text::from),
+            env: common.env.iter().map(variable).collect::<Result<_>>()?,
+            unset_env: common.unset_env.iter().cloned().map(Text).collect(),
+            clear_env: common.clear_env,
+            ..self.options(common)
+        })
+    }
+
+    /// The whole launch, with the caller's environment, directory, umask and descriptor limit.
+    pub fn launch(self, common: &Common) -> Result<Launch> {
+        let mut launch = Launch {
+            cwd: Some(common.directory()?),
+            clear_env: true,
+            umask: Some(caller::umask()),
+            open_files: process::open_files(std::process::id()).map(Into::into),
+            ..self.options(common)
         };
         for (name, value) in common.environment() {
             match name.into_string() {

@@ -1,6 +1,6 @@
 //! What `top` knows: runs and open items as events leave them, and the last samples of usage.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -36,6 +36,21 @@ impl Board {
         board
     }
 
+    pub fn replace_node(&mut self, node: &str, runs: Vec<Run>, items: Vec<Item>) {
+        self.keep_nodes(|other| other != node);
+        runs.into_iter().for_each(|run| self.put_run(run));
+        items.into_iter().for_each(|item| self.put_item(item));
+    }
+
+    /// Forgets the runs of every other node, since their last word may no longer be true.
+    pub fn keep_nodes(&mut self, is_kept: impl Fn(&str) -> bool) {
+        let nodes: HashSet<_> = self.runs().filter_map(|run| run.node.clone()).collect();
+        for node in nodes.into_iter().filter(|node| !is_kept(node)) {
+            let gone: Vec<_> = self.runs().filter(|run| run.node.as_ref() == Some(&node)).map(|run| run.id).collect();
+            gone.into_iter().for_each(|id| self.remove(id));
+        }
+    }
+
     pub fn apply(&mut self, event: Event) {
         match (event.item, event.run) {
             (Some(item), _) => self.put_item(item),
@@ -48,7 +63,14 @@ impl Board {
     /// Keeps what `vigil ps` lists: each agent's latest run, and a subagent only while it lives.
     fn put_run(&mut self, run: Run) {
         match self.by_name(&run.name).filter(|shown| shown.id != run.id) {
-            Some(shown) if shown.attempt > run.attempt => return,
+            Some(shown) if shown.node == run.node && shown.attempt > run.attempt => return,
+            Some(shown)
+                if shown.node != run.node
+                    && !run.state.is_live()
+                    && (shown.state.is_live() || shown.started_at > run.started_at) =>
+            {
+                return;
+            }
             Some(shown) => self.remove(shown.id),
             None => {}
         }

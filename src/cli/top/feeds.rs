@@ -33,6 +33,9 @@ const TASKS_PERIOD: Duration = Duration::from_millis(250);
 
 pub enum News {
     Board(Board),
+    /// All that one node of a fleet has.
+    Node(String, Vec<Run>, Vec<crate::api::Item>),
+    Outlook(Option<super::nodes::Outlook>),
     Event(Box<Event>),
     Waiting(Waiting),
     Sample(RunId, Usage, Instant),
@@ -127,17 +130,28 @@ impl Feeds {
             News::Sample(run.id, if run.tree_usage.cpu_usec.is_some() { run.tree_usage } else { run.usage }, at)
         };
         let Some(runs) = runs else {
-            let (all, at) =
-                (self.client.runs(&RunFilter { live: true, ..RunFilter::default() }).await?, Instant::now());
+            let live = RunFilter { live: true, ..RunFilter::default() };
+            let all = match self.client.fleet() {
+                Some(fleet) => fleet.survey(&live).await?.runs,
+                None => self.client.runs(&live).await?,
+            };
+            let at = Instant::now();
             for run in all {
                 self.tell(news(run, at)).await;
             }
             return Ok(());
         };
         for id in runs {
-            match self.client.inspect(&id.to_string()).await {
+            let is_fleet = self.client.fleet().is_some();
+            let reference = id.to_string();
+            // One node that is cut off must not stop the samples of the others.
+            let run = tokio::select! {
+                run = self.client.inspect(&reference) => run,
+                () = sleep(SAMPLE_PERIOD), if is_fleet => continue,
+            };
+            match run {
                 Ok(run) => self.tell(news(run, Instant::now())).await,
-                Err(error) if error.code == Code::DaemonUnreachable => return Err(error),
+                Err(error) if error.code == Code::DaemonUnreachable && !is_fleet => return Err(error),
                 Err(_) => {}
             }
         }

@@ -71,6 +71,10 @@ pub fn table(top: &Top, width: u16, now: Time) -> Table<'static> {
         Column::of_figures("ITEMS", 5, runs().map(|run| count(board.items(run.id).len()))),
         Column::of_figures("ASK", 3, runs().map(|run| Some(count(board.approvals(run.id).count())?.yellow().bold()))),
     ];
+    columns.splice(
+        1..1,
+        Column::of_places("NODE", width / 8, runs().map(|run| run.node.as_deref().map(text::escape)).collect()),
+    );
     let directory = |run: &Run| Some(place::directory(run.cwd.as_ref()?.as_ref(), top.home.as_deref()));
     columns.extend(Column::of_places(
         "BRANCH",

@@ -5,6 +5,7 @@ mod feeds;
 mod keys;
 mod lens;
 mod list;
+mod nodes;
 mod pane;
 mod state;
 #[cfg(test)]
@@ -25,7 +26,7 @@ use tokio::time::{Instant, sleep_until};
 use self::feeds::{Feeds, News, Subject};
 use self::lens::{Lens, Sort};
 use self::state::{Command, Top};
-use super::{Context, Outcome, attach, describe, output, ps, status, text};
+use super::{Context, Outcome, attach, describe, fleet, output, ps, status, text};
 use crate::api::{Answer, Code, Result, RunId, Stop};
 use crate::foreground::attach::session;
 use crate::foreground::attach::viewer::{UserAction, UserInput, failed, told_to_end};
@@ -72,7 +73,8 @@ pub struct Args {
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (client, fixed) = (cx.client()?, args.filter.into_query());
     if cx.json {
-        return cx.print(&client.runs_in(&fixed.0, &fixed.1).await?, String::new);
+        let (runs, unseen) = fleet::runs(cx, &fixed.0, &fixed.1).await?;
+        return cx.print(&fleet::entries(&runs, &unseen), String::new);
     }
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Code::Invalid.error("top needs a terminal; `vigil ps` and `vigil events -f` work in a pipe"));
@@ -80,7 +82,11 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let (sender, news) = mpsc::channel(256);
     let mut tasks = JoinSet::new();
     let labels = ps::shows_tasks(&fixed.0, &fixed.1).then(|| fixed.0.label.clone());
-    tasks.spawn(Feeds { client: client.clone(), news: sender.clone() }.states(labels));
+    let states = Feeds { client: client.clone(), news: sender.clone() };
+    match cx.fleet()? {
+        Some(fleet) => tasks.spawn(states.nodes(fleet)),
+        None => tasks.spawn(states.states(labels)),
+    };
     // Only the stream of events knows whether a missing daemon was stopped on purpose.
     let feeds = Feeds { client: client.without_autostart(), news: sender };
     let mut app = App { top: Top::default(), is_local: cx.host().is_none(), feeds, news, tasks };
@@ -202,6 +208,13 @@ impl App {
         match news {
             News::Board(board) => self.top.board = board,
             News::Waiting(waiting) => self.top.waiting = waiting,
+            News::Node(node, runs, items) => self.top.board.replace_node(&node, runs, items),
+            News::Outlook(outlook) => {
+                outlook
+                    .iter()
+                    .for_each(|it| self.top.board.keep_nodes(|node| it.records.vouches_for(node, &it.silent)));
+                self.top.outlook = outlook;
+            }
             News::Event(event) => self.top.board.apply(*event),
             News::Sample(run, usage, at) => self.top.board.sample(run, usage, at),
             News::Sampled(answered) => self.top.unreachable = !answered,

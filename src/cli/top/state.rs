@@ -46,6 +46,8 @@ pub struct Top {
     pub stopping: Option<RunId>,
     pub message: Option<String>,
     pub unreachable: bool,
+    /// Only on a fleet.
+    pub outlook: Option<super::nodes::Outlook>,
 }
 
 impl Top {

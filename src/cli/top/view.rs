@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, Wrap};
 
 use super::lens::{self, Lens, Show, Sort};
 use super::state::Top;
-use super::{list, pane};
+use super::{list, nodes, pane};
 use crate::api::{Activity, Item, Run, Time, TtySize};
 use crate::cli::queue::{self, Waiting};
 use crate::cli::text;
@@ -35,6 +35,9 @@ pub fn draw(frame: &mut Frame<'_>, top: &mut Top, now: Time) -> TtySize {
     let waiting = waiting(&top.waiting);
     let [list, queued] = Layout::vertical([Fill(1), Length((waiting.len() as u16).min(list.height / 2))]).areas(list);
     frame.render_widget(Paragraph::new(waiting), queued);
+    let unseen = nodes::band(top);
+    let [band, list] = Layout::vertical([Length(unseen.len() as u16), Fill(1)]).areas(list);
+    frame.render_widget(Paragraph::new(unseen), band);
     top.settle(list.height.saturating_sub(1).into());
     frame.render_widget(summarise(top), summary);
     frame.render_widget(choices(&top.lens).join("  ").cyan(), lens);

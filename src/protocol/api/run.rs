@@ -135,6 +135,9 @@ pub struct Run {
     /// How it differs from a command that its caller had started itself, where vigil could not prevent that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+    /// The machine that it is on. Only `--host nomad://` gives this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// Its open items, when one run is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<Vec<Item>>,

@@ -15,6 +15,7 @@ import first_run
 import hosts
 import integration
 import limits
+import nomad
 import package
 import queues
 import restarts
@@ -81,6 +82,8 @@ GROUPS = {
 def selected(starts: tuple[str, ...]) -> list[tuple[str, Step]]:
     if starts[0].startswith("integration:"):
         return [(starts[0], partial(integration.passes, starts[0].partition(":")[2]))]
+    if starts == ("nomad",):
+        return [(scenario.__name__, scenario) for scenario in nomad.SCENARIOS]
     if starts == ("old_systemd",):
         return [(scenario.__name__, scenario) for scenario in hosts.OLD_SYSTEMD]
     starts = tuple(start for word in starts for start in GROUPS.get(word, (word,)))

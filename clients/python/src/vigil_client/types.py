@@ -202,6 +202,7 @@ class Finished(TypedDict):
     limits: Limits
     name: str
     next_restart_at: str | None
+    node: NotRequired[str | None]
     oom_kills: int
     parent: str | None
     pid: int | None
@@ -528,6 +529,7 @@ class Run(TypedDict):
     limits: Limits
     name: str
     next_restart_at: str | None
+    node: NotRequired[str | None]
     oom_kills: int
     parent: str | None
     pid: int | None

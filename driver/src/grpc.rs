@@ -1,0 +1,129 @@
+//! Which function answers which of Nomad's calls.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use hyper::body::Incoming;
+use prost::Message;
+use tokio::sync::mpsc;
+use tonic::server::Grpc;
+use tonic::{Status, Streaming};
+use tonic_prost::ProstCodec;
+use tower::service_fn;
+use vigil::api::Result;
+
+use crate::driver::Driver;
+use crate::messages::{self, Capabilities, CapabilitiesAnswer, PluginInfo, Schema};
+use crate::{exec, fingerprint, settings, stats, task};
+
+type Request = http::Request<Incoming>;
+type Response = http::Response<tonic::body::Body>;
+
+/// A task's config holds its prompt, which vigil allows 4 MiB of.
+const MESSAGE_BYTES: usize = 16 << 20;
+
+/// Where a call that streams puts its answers.
+pub struct Answers<T>(mpsc::Sender<Result<T>>);
+
+impl<T> Answers<T> {
+    /// When Nomad stops listening the whole call is dropped, so this cannot fail.
+    pub async fn send(&self, answer: T) {
+        self.0.send(Ok(answer)).await.ok();
+    }
+}
+
+/// Runs `work` for as long as Nomad reads what it sends.
+pub fn streamed<A: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+    work: impl FnOnce(Answers<A>) -> F,
+) -> BoxStream<'static, Result<A>> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let work = work(Answers(sender.clone()));
+    // A failure goes through the channel too, so that it follows the answers before it.
+    let work = work.then(async move |outcome| {
+        if let Err(error) = outcome {
+            sender.send(Err(error)).await.ok();
+        }
+    });
+    let answers = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+    stream::select(work.into_stream().filter_map(async |()| None), answers).boxed()
+}
+
+/// Answers a call whose requests and answers may both be streams. On the wire, every kind of call is one of those.
+async fn duplex<Q, A, F>(
+    driver: Arc<Driver>,
+    request: Request,
+    work: impl FnOnce(Arc<Driver>, Q, Streaming<Q>, Answers<A>) -> F + Clone + Send + 'static,
+) -> Response
+where
+    Q: Message + Default + 'static,
+    A: Message + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let service = service_fn(move |request: tonic::Request<Streaming<Q>>| {
+        let (driver, work, mut rest) = (driver.clone(), work.clone(), request.into_inner());
+        async move {
+            let first = rest.message().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
+            let answers = streamed(|answers| work(driver, first, rest, answers));
+            Ok(tonic::Response::new(answers.map(|answer| answer.map_err(|error| Status::unknown(error.message)))))
+        }
+    });
+    Grpc::new(ProstCodec::default()).max_decoding_message_size(MESSAGE_BYTES).streaming(service, request).await
+}
+
+async fn unary<Q, A, F>(
+    driver: Arc<Driver>,
+    request: Request,
+    work: impl FnOnce(Arc<Driver>, Q) -> F + Clone + Send + 'static,
+) -> Response
+where
+    Q: Message + Default + 'static,
+    A: Message + 'static,
+    F: Future<Output = Result<A>> + Send + 'static,
+{
+    let once = move |driver, request, _, answers: Answers<A>| async move {
+        let answer = work(driver, request).await?;
+        answers.send(answer).await;
+        Ok(())
+    };
+    duplex(driver, request, once).await
+}
+
+async fn constant<A: Message + Clone + 'static>(driver: Arc<Driver>, request: Request, answer: A) -> Response {
+    unary(driver, request, |_, ()| std::future::ready(Ok(answer))).await
+}
+
+fn identity() -> PluginInfo {
+    let (api_versions, version) = (vec!["v0.1.0".to_owned()], format!("v{}", vigil::VERSION));
+    PluginInfo { kind: messages::DRIVER_PLUGIN, api_versions, version, name: "vigil".to_owned() }
+}
+
+fn capabilities() -> CapabilitiesAnswer {
+    let (networks, mounts) = (vec![messages::HOST_NETWORK], messages::NO_MOUNTS);
+    CapabilitiesAnswer { capabilities: Some(Capabilities { signals: true, exec: true, networks, mounts }) }
+}
+
+pub async fn route(driver: Arc<Driver>, request: Request) -> Response {
+    let call = request.uri().path().rsplit('.').next().unwrap_or_default().to_owned();
+    match call.as_str() {
+        "GRPCController/Shutdown" => unary(driver, request, Driver::dismiss).await,
+        "BasePlugin/PluginInfo" => constant(driver, request, identity()).await,
+        "BasePlugin/ConfigSchema" => constant(driver, request, Schema::of(settings::SCHEMA)).await,
+        "BasePlugin/SetConfig" => unary(driver, request, Driver::configure).await,
+        "Driver/TaskConfigSchema" => constant(driver, request, Schema::of(task::SCHEMA)).await,
+        "Driver/Capabilities" => constant(driver, request, capabilities()).await,
+        "Driver/Fingerprint" => duplex(driver, request, |driver, (), _, to| fingerprint::report(driver, to)).await,
+        "Driver/StartTask" => unary(driver, request, Driver::start).await,
+        "Driver/RecoverTask" => unary(driver, request, Driver::recover).await,
+        "Driver/WaitTask" => unary(driver, request, Driver::wait).await,
+        "Driver/StopTask" => unary(driver, request, Driver::stop).await,
+        "Driver/DestroyTask" => unary(driver, request, Driver::destroy).await,
+        "Driver/SignalTask" => unary(driver, request, Driver::signal).await,
+        "Driver/InspectTask" => unary(driver, request, Driver::inspect).await,
+        "Driver/TaskEvents" => duplex(driver, request, |driver, (), _, to| driver.events(to)).await,
+        "Driver/TaskStats" => duplex(driver, request, |driver, task, _, to| stats::report(driver, task, to)).await,
+        "Driver/ExecTask" => unary(driver, request, exec::whole).await,
+        "Driver/ExecTaskStreaming" => duplex(driver, request, exec::streaming).await,
+        _ => Status::unimplemented(call).into_http(),
+    }
+}

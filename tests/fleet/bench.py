@@ -1,0 +1,65 @@
+"""The driver beside Nomad's raw_exec, on one node in one run. It prints figures, and asserts no speed."""
+
+import random
+import statistics
+import time
+from pathlib import Path
+
+from cluster import Cluster, Node, Process, processes, until
+
+AGENTS = 100
+CONFIGS = {
+    "vigil": 'command = ["sleep", "1001"]\n memory_limit = false',
+    "raw_exec": 'command = "/bin/sleep"\n args = ["1002"]',
+}
+ARGUMENTS = {"vigil": "1001", "raw_exec": "1002"}
+
+
+def mebibytes(found: list[Process]) -> float:
+    lines = [line for process in found for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()]
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def overhead(node: Node, driver: str) -> float:
+    """All that the driver runs, but for Nomad's client and the agents."""
+    if driver == "raw_exec":
+        return mebibytes(processes(node.cgroup, "nomad", "executor"))
+    return mebibytes(node.find("driver") + node.find("daemon") + node.find("keeper"))
+
+
+def bench(cluster: Cluster) -> None:
+    node = cluster.nodes[0]
+    print(f"an idle node: {overhead(node, 'vigil'):.1f} MiB for vigil and the driver")
+    for driver, config in CONFIGS.items():
+        policies = 'restart {\n attempts = 0\n mode = "fail"\n}\nreschedule {\n attempts = 0\n unlimited = false\n}'
+        task = f'task "work" {{\n driver = "{driver}"\n logs {{ disabled = true }}\n config {{\n{config}\n}}\n}}'
+        group = f'group "work" {{\n count = {AGENTS}\n ephemeral_disk {{ size = 110 }}\n{policies}\n{task}\n}}'
+        cluster.nomad("job", "run", "-detach", "-", text=f'job "{driver}" {{\n type = "batch"\n{group}\n}}')
+        until(
+            driver,
+            lambda job=driver: [each["ClientStatus"] for each in cluster.allocations(job)] == ["running"] * AGENTS,
+        )
+    for driver in CONFIGS:
+        total = overhead(node, driver)
+        print(f"{driver}: {total:.1f} MiB with {AGENTS} agents, {total / AGENTS:.2f} MiB each")
+    print(f"Nomad's client, with both: {mebibytes(node.find('nomad')):.0f} MiB")
+
+    victims = [(driver, each) for driver in CONFIGS for each in processes(node.cgroup, "sleep", ARGUMENTS[driver])]
+    killed: dict[str, int] = {}
+    for _, process in random.Random(1).sample(victims, len(victims)):
+        variables = dict(
+            entry.partition("=")[::2] for entry in Path(f"/proc/{process.pid}/environ").read_text().split("\0")
+        )
+        time.sleep(0.25)
+        killed[variables["NOMAD_ALLOC_ID"]] = time.time_ns()
+        process.end()
+    for driver in CONFIGS:
+        until("their ends", lambda job=driver: cluster.api(f"/v1/job/{job}")["Status"] == "dead")
+        events = [
+            (each["ID"], event)
+            for each in cluster.allocations(driver)
+            for event in each["TaskStates"]["work"]["Events"]
+        ]
+        times = sorted((event["Time"] - killed[key]) / 1e6 for key, event in events if event["Type"] == "Terminated")
+        assert len(times) == AGENTS, times
+        print(f"{driver}: from a kill to Nomad's event, p50 {statistics.median(times):.2f} ms, p99 {times[-2]:.2f} ms")

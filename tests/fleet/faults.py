@@ -1,0 +1,176 @@
+"""Processes die, are upgraded and lose their network, and no agent runs twice."""
+
+import json
+import os
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from agent import Agent, Terminal
+from cluster import Cluster, Node, until
+
+ROLES = ("nomad", "driver", "daemon", "keeper")
+
+
+def an_agent_outlives_each_death_and_each_upgrade(cluster: Cluster) -> None:
+    node = cluster.node("n1")
+    faults = [(node.kill, role) for role in ROLES] + [(node.upgrade, role) for role in ("vigil", "nomad")]
+    for code, (fault, role) in enumerate(faults, 10):
+        agent = Agent(cluster, f"survivor{code}")
+        run, process = agent.launch("--node", node.name), agent.process()
+        fault(role)
+        cluster.await_nodes()
+        answer = until("its node", lambda name=agent.name: cluster.attempt("--json", "inspect", name).stdout)
+        assert process.is_alive() and json.loads(answer)["pid"] == run["pid"]
+        if role == "keeper" and tuple(map(int, os.uname().release.split(".")[:2])) < (6, 15):
+            cluster.vigil("stop", agent.name)
+        else:
+            agent.finish(code)
+
+
+def an_exit_while_nomad_and_the_driver_are_dead_arrives_later(cluster: Cluster) -> None:
+    agent, node = Agent(cluster, "unwatched"), cluster.node("n2")
+    agent.launch("--node", node.name)
+    for process in node.find("nomad") + node.find("driver"):
+        process.end()
+    agent.tell("exit 21")
+    until("its end", lambda: node.vigil("inspect", agent.name)["ended_at"])
+    node.start_nomad()
+    assert agent.event("Terminated")["ExitCode"] == 21 and agent.starts() == 1
+    cluster.await_nodes()
+
+
+def a_node_that_is_cut_off_is_unknown_and_its_failed_agent_is_not_run_again(cluster: Cluster) -> None:
+    failing, other = Agent(cluster, "failing"), Agent(cluster, "elsewhere")
+    run = failing.launch()
+    node = cluster.node(run["node"])
+    other.launch("--node", next(each.name for each in cluster.nodes if each is not node))
+    events = Terminal(cluster.user | {"VIGIL_NODE_TIMEOUT": "5s"}, "vigil", "events", "-f", "--agent", failing.name)
+    top = Terminal(cluster.user | {"VIGIL_NODE_TIMEOUT": "5s"}, "vigil", "top")
+    events.expect("run.running")
+    top.expect(failing.name)
+    node.connect(False)
+    try:
+        failing.tell("exit 3")
+        # A command that had to wait for the silent node would take this long.
+        assert cluster.attempt("logs", other.name, VIGIL_NODE_TIMEOUT="1h").stdout == "hello\n"
+        for _ in "before Nomad knows", "after":
+            listed = cluster.attempt("--json", "ps", VIGIL_NODE_TIMEOUT="5s")
+            rows = {each["name"]: each for each in json.loads(listed.stdout)}
+            assert [rows["failing"][key] for key in ("state", "node", "id")] == ["unknown", node.name, run["id"]]
+            assert rows["elsewhere"]["state"] == "running"
+            until("Nomad to notice", lambda: node.record()["Status"] == "disconnected")
+        top.expect("unknown")
+        assert "unknown" in cluster.refusal("daemon_unreachable", "stop", failing.name)
+        assert cluster.attempt("wait", failing.name).returncode == 125
+        cluster.refusal("agent_busy", "run", "-d", "--name", failing.name, "--", *failing.command)
+    finally:
+        node.connect(True)
+    events.expect("run.crashed")
+    until("its status", lambda: cluster.attempt("wait", failing.name).returncode == 3)
+    until("the job's end", lambda: cluster.api(f"/v1/job/{failing.job}")["Status"] == "dead")
+    assert failing.starts() == 1
+    other.finish(0)
+    top.type("q")
+    events.type("\x03")
+    assert top.status() == 0 and events.status() != 0
+
+
+def drain(cluster: Cluster, node: Node) -> None:
+    identity = node.record()["ID"]
+    cluster.nomad("node", "drain", "-enable", "-yes", "-detach", "-ignore-system", "-deadline", "2s", identity)
+    until("the drain", lambda: not node.record()["Drain"])
+    cluster.nomad("node", "eligibility", "-enable", identity)
+
+
+def a_drain_stops_an_agent_and_it_is_not_run_elsewhere(cluster: Cluster) -> None:
+    agent = Agent(cluster, "drained")
+    node, process = cluster.node(agent.launch()["node"]), agent.process()
+    drain(cluster, node)
+    until("the job's end", lambda: cluster.api(f"/v1/job/{agent.job}")["Status"] == "dead")
+    ended = cluster.json("inspect", agent.name)
+    assert (ended["state"], ended["node"], process.is_alive(), agent.starts()) == ("stopped", node.name, False, 1)
+
+
+def wreak(cluster: Cluster, rng: random.Random, over: threading.Event) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    deck = [*ROLES, *ROLES, "upgrade vigil", "upgrade nomad", "cut", "drain"]
+    while not over.is_set():
+        for fault in rng.sample(deck, len(deck)):
+            node = rng.choice(cluster.nodes)
+            if over.wait(rng.uniform(0.5, 4)):
+                break
+            if fault == "cut":
+                node.connect(False)
+                time.sleep(rng.uniform(2, 20))
+                node.connect(True)
+            elif fault == "drain":
+                drain(cluster, node)
+            elif fault.startswith("upgrade"):
+                until("a daemon and a keeper", lambda node=node: node.vigil("daemon", "start")["keeper_pid"])
+                node.upgrade(fault.split()[1])
+            else:
+                node.kill(fault)
+            tally[fault] += 1
+    return tally
+
+
+def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
+    seed, launches = int(os.environ["VIGIL_FLEET_SEED"]), int(os.environ["VIGIL_FLEET_LAUNCHES"])
+    rng, over, journals = random.Random(seed), threading.Event(), cluster.dir / "journals"
+    journals.mkdir()
+    plans = {f"chaos{number}": (rng.choice([0, 0, 1, 7]), rng.choice([0, 1, 4, 12])) for number in range(launches)}
+
+    def launch(name: str) -> bool:
+        """Says whether the launch was confirmed."""
+        script = f"echo started >>{journals}/{name}; sleep {plans[name][1]}; exit {plans[name][0]}"
+        result = cluster.attempt(
+            "--json", "run", "-d", "--name", name, "--", "sh", "-c", script, VIGIL_NODE_TIMEOUT="5s"
+        )
+        return result.returncode == 0 and json.loads(result.stdout)["id"] is not None
+
+    with ThreadPoolExecutor(5) as pool:
+        faults = pool.submit(wreak, cluster, rng, over)
+        try:
+            confirmed = dict(zip(plans, pool.map(launch, plans), strict=True))
+        finally:
+            over.set()
+        tally = faults.result()
+    cluster.await_nodes()
+    until(
+        "every job's end",
+        lambda: all(job["Status"] == "dead" for job in cluster.api("/v1/jobs?prefix=vigil-agent-chaos")),
+    )
+    until("every run's end", lambda: not any(node.vigil("ps", "--live") for node in cluster.nodes))
+
+    starts = {file.name: len(file.read_text().split()) for file in Path(journals).iterdir()}
+    assert [name for name, count in starts.items() if count > 1] == [], "these ran twice"
+    runs = [run for node in cluster.nodes for run in node.vigil("ps", "--all") if run["name"] in plans]
+    by_name = {run["name"]: run for run in runs}
+    assert len(by_name) == len(runs) and all(run["attempt"] == 1 for run in runs), "an agent has two runs"
+    assert set(starts) <= set(by_name) and all(name in by_name for name in plans if confirmed[name])
+    allocations = [each for each in cluster.api("/v1/allocations") if each["JobID"].startswith("vigil-agent-chaos")]
+    for run in runs:
+        if run["state"] in ("exited", "crashed"):
+            assert run["exit_code"] == plans[run["name"]][0] and run["name"] in starts, run
+    for allocation in allocations:
+        run = by_name.get(allocation["JobID"].removeprefix("vigil-agent-"))
+        for event in (allocation["TaskStates"] or {}).get("agent", {}).get("Events") or []:
+            if event["Type"] == "Terminated" and run and run["exit_code"] is not None:
+                assert event["ExitCode"] == run["exit_code"], f"Nomad has a wrong status: {allocation}"
+    refused = sum("not made twice" in json.dumps(allocation) for allocation in allocations)
+    print(f"seed {seed}: {launches} launches, {len(starts)} started, {sum(confirmed.values())} confirmed, 0 twice")
+    print(f"the claim refused {refused} second launches; {dict(Counter(run['state'] for run in runs))}; {dict(tally)}")
+    assert len(starts) > launches / 2, "too few were launched to prove anything"
+
+
+SCENARIOS = [
+    an_agent_outlives_each_death_and_each_upgrade,
+    an_exit_while_nomad_and_the_driver_are_dead_arrives_later,
+    a_node_that_is_cut_off_is_unknown_and_its_failed_agent_is_not_run_again,
+    a_drain_stops_an_agent_and_it_is_not_run_elsewhere,
+    chaos_runs_no_agent_twice,
+]
