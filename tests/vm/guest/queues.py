@@ -1,6 +1,7 @@
 """A queue through a reboot and through a power cut. Its tasks write one journal, which alone says what ran."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from machine import SERVICES, Caller, assert_fields, until
@@ -17,19 +18,24 @@ def journal(caller: Caller, queue: str) -> list[str]:
     return (directory(caller, queue) / "journal").read_text().splitlines()
 
 
+def has_lines(caller: Caller, queue: str, count: int) -> bool:
+    return len(journal(caller, queue)) >= count
+
+
 def before(queue: str) -> None:
     for service in SERVICES:
         caller = service.ready()
         place = directory(caller, queue)
-        caller.run("sh", "-c", f"mkdir {place} && touch {place}/journal {place}/hold && sync")
+        # The system service runs its tasks as its own account.
+        caller.run("sh", "-c", f"umask 0 && mkdir {place} && touch {place}/journal {place}/hold && sync")
         caller.run("vigil", "queue", "set", queue, "--parallel=2")
         for name, after in TASKS.items():
-            hold = "test -e hold && exec sleep infinity; " if name.startswith("held") else ""
-            note = f"echo %s {name} >> journal; sync journal"
+            begin, end = (f"echo {word} {name} >> journal; sync journal" for word in ("begin", "end"))
+            hold = f"if test -e hold; then {begin}; exec sleep infinity; fi; " if name.startswith("held") else ""
             options = [f"--queue={queue}", f"--name={queue}-{name}", f"--cwd={place}"]
             options += [f"--after={queue}-{after}"] if after else []
-            caller.detach(f"{note % 'begin'}; {hold}{note % 'end'}", *options)
-        until("both slots to be held", lambda caller=caller: len(journal(caller, queue)) == 4)
+            caller.detach(f"{hold}{begin}; {end}", *options)
+        until("both slots to be held", partial(has_lines, caller, queue, 4))
         assert_fields(caller.json("queue", "status", queue), exited=1, running=2, queued=3)
         caller.run("sh", "-c", f"rm {place}/hold && sync {place} {place}/journal")
 
@@ -52,7 +58,7 @@ def after(queue: str, result: str) -> None:
     for service in SERVICES:
         caller = service.ready()
         # Nothing is asked of vigil yet: the queue has to go on by itself.
-        until("the queue to go on", lambda caller=caller: "end last" in journal(caller, queue))
+        until("the queue to go on", partial(has_lines, caller, queue, 8))
         assert caller.attempt("vigil", "queue", "wait", queue).returncode == 1
         assert check(journal(caller, queue)[4:]) == ["last", "late"]
         tasks = json.loads(caller.run("vigil", "--json", "queue", "ls", queue))

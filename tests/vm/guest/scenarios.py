@@ -66,7 +66,7 @@ SCENARIOS: dict[str, list[Step]] = {
     "reboot": [restarts.before_reboot, "reboot", restarts.after_reboot],
     "power_cut": [restarts.before_power_cut, "power-cut", restarts.after_power_cut],
     "queue_reboot": [partial(queues.before, "rebooted"), "reboot", partial(queues.after, "rebooted", "stopped")],
-    "queue_power_cut": [partial(queues.before, "cut"), "power-cut", partial(queues.after, "cut", "lost")],
+    "queue_power_cut": [partial(queues.before, "outage"), "power-cut", partial(queues.after, "outage", "lost")],
     **once(package.purging_the_package_stops_its_agents_and_leaves_nothing),
 }
 
