@@ -23,7 +23,6 @@ HEAD = '''"""The types of the HTTP API, whose fields docs/openapi.json describes
 """
 
 # fmt: off
-# ruff: noqa: E501, RUF036
 from __future__ import annotations
 
 import os

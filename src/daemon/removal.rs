@@ -30,7 +30,8 @@ pub struct Removals {
     /// Those that no task attends yet.
     new: Vec<RunId>,
     added: Arc<Notify>,
-    /// When the runs of the last daemon's clients stop being kept for them.
+    /// The runs that are kept for the last daemon's clients, and until when.
+    kept: HashMap<RunId, Hold>,
     kept_until: Option<Instant>,
 }
 
@@ -50,6 +51,11 @@ impl Removals {
         self.kept_until.is_some_and(|until| Instant::now() < until)
     }
 
+    /// The run's client has come back and been answered.
+    pub fn stop_keeping(&mut self, id: RunId) {
+        self.kept.remove(&id);
+    }
+
     pub fn hold(&self, id: RunId) -> Hold {
         Hold(self.holds.get(&id).map(watch::Sender::subscribe))
     }
@@ -63,15 +69,17 @@ pub fn attend(daemon: &Arc<Daemon>) {
         new
     };
     let (daemon, recovered) = (daemon.clone(), spawn_new(daemon));
-    let removals = |runtime: &Runtime| {
-        (recovered.iter().map(|id| runtime.runs.removals.hold(*id)).collect(), runtime.runs.removals.added.clone())
-    };
-    daemon.change(|runtime| runtime.runs.removals.kept_until = Some(Instant::now() + RECONNECTING));
-    let (holds, added): (Vec<_>, _) = daemon.peek(removals);
-    if !holds.is_empty() {
+    let added = daemon.change(|runtime| {
+        let removals = &mut runtime.runs.removals;
+        removals.kept = recovered.iter().map(|id| (*id, removals.hold(*id))).collect();
+        removals.kept_until = Some(Instant::now() + RECONNECTING);
+        removals.added.clone()
+    });
+    if !recovered.is_empty() {
+        let daemon = daemon.clone();
         tokio::spawn(async move {
             sleep(RECONNECTING).await;
-            drop(holds);
+            daemon.change(|runtime| runtime.runs.removals.kept.clear());
         });
     }
     tokio::spawn(async move {

@@ -92,4 +92,5 @@ fn a_command_is_run_once_across_the_daemons_death_and_its_stop() {
     let answer = Response::read(third).unwrap();
     assert_eq!(answer.expect(200)["stdout"], format!("one {pid}\ntwo\n"));
     assert_eq!(answer.header("vigil-replay"), Some("same"));
+    assert_eq!(records(&vigil), json!([]));
 }

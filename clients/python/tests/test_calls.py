@@ -52,6 +52,14 @@ class Calls(Case):
         self.assertEqual(self.vigil.stop(run["id"], turn=True)["state"], "running")
         self.assertEqual((command.has_ended(), self.vigil.item(turn["id"])["state"]), (True, "interrupted"))
 
+    def test_an_idle_agent_is_hibernated_and_resumed(self):
+        (self.dir / "gemini").write_text("sleep 3600")
+        self.vigil.launch(["sh", "gemini"], name="a", hibernate_after=3600)
+        self.assertEqual(self.vigil.report_session("a", "gemini", "s")["activity"], "idle")
+        self.assertEqual(len(self.vigil.runs(activity="idle")), 1)
+        self.assertTrue(self.vigil.hibernate("a", grace=1)["hibernated"])
+        self.assertEqual(self.vigil.start("a", resume=True)["command"][-2:], ["--resume", "s"])
+
     def test_failures_have_their_classes(self):
         self.assertRaises(vc.NotFound, self.vigil.inspect, "no/../body")
         first = self.vigil.launch(SLEEP, name="busy", idempotency_key="k")

@@ -79,11 +79,6 @@ export class Api {
     return this.#post(runPath(ref, "/start"), { env, unset_env, resume }, once(options));
   }
 
-  /** Ends an idle agent's processes, and keeps its conversation for `start` with `resume`. */
-  hibernate(ref: string): Promise<T.Run> {
-    return this.#post(runPath(ref, "/hibernate"));
-  }
-
   restart(ref: string, relaunch: T.Relaunch = {}): Promise<T.Run> {
     return this.#post(runPath(ref, "/restart"), relaunch, { retry: "never", launches: true });
   }
@@ -139,6 +134,16 @@ export class Api {
   async stop(ref: string, stop: T.Stop = {}): Promise<T.Run> {
     // By the time of a repeat, another turn may be open.
     return this.#post(await this.#pinned(ref, "/stop"), stop, { retry: stop.turn ? "never" : "safe" });
+  }
+
+  /** Ends an idle agent's processes, and keeps its conversation for `start` with `resume`. */
+  async hibernate(ref: string, hibernate: T.Hibernate = {}): Promise<T.Run> {
+    return this.#post(await this.#pinned(ref, "/hibernate"), hibernate);
+  }
+
+  /** Says which conversation the run's agent is in, as its hooks would. */
+  reportSession(ref: string, session: T.Session): Promise<T.Run> {
+    return this.#post(runPath(ref, "/session"), session);
   }
 
   /** Signals the main process. Without a signal, stops the run with no grace. */

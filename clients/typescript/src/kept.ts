@@ -8,7 +8,17 @@ import { VigilError } from "./errors.js";
 import { argv, type ChildOptions, duration } from "./options.js";
 import type { Launch, Run } from "./types.js";
 
-const FLAGS = ["grace", "idle_timeout", "memory", "cpus", "pids", "log_max", "isolate_signals", "parent"] as const;
+const FLAGS = [
+  "grace",
+  "idle_timeout",
+  "activity_timeout",
+  "memory",
+  "cpus",
+  "pids",
+  "log_max",
+  "isolate_signals",
+  "parent",
+] as const;
 
 export interface KeepOptions extends ChildOptions, Pick<Launch, (typeof FLAGS)[number] | "labels"> {
   /** By this the agent is found again. */

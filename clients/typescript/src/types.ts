@@ -17,6 +17,7 @@ export type EnvChanges = Omit<Start, "resume">;
 export type ErrorBody = Schemas["ErrorBody"];
 export type Event = Schemas["Event"];
 export type Finished = Schemas["Finished"];
+export type Hibernate = Schemas["Hibernate"];
 export type Item = Schemas["Item"];
 export type ItemKind = Schemas["ItemKind"];
 export type ItemState = Schemas["ItemState"];

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 import { isVigilError, OutputGapError, Vigil } from "vigil-client";
 import { hold } from "../support/processes.js";
 import { scenario } from "../support/scene.js";
@@ -218,4 +219,24 @@ scenario("tasks wait, are cancelled and retried, and a wait for one outlasts the
   assert.equal((await vigil.queue("night")).exited, 0);
   await vigil.removeQueue("night");
   assert.ok((await vigil.queues()).every(({ name }) => name !== "night"));
+});
+
+scenario("an idle agent is hibernated and resumed", async (scene) => {
+  const { vigil, env } = scene;
+  scene.install("gemini", "#!/bin/sh\nsleep 3600\n");
+  await vigil.launch({ command: ["gemini"], name: "a", env });
+  assert.equal((await vigil.reportSession("a", { agent: "gemini", id: "s" })).activity, "idle");
+  assert.equal((await vigil.runs({ activity: "idle" })).length, 1);
+  assert.equal((await vigil.hibernate("a")).hibernated, true);
+  assert.deepEqual((await vigil.start("a", { resume: true })).command, ["gemini", "--resume", "s"]);
+});
+
+scenario("a repeated command runs only while the daemon would still have its first result", async (scene) => {
+  const curl = ["curl", "-s", "--unix-socket", join(scene.vigilHome, "vigil.sock"), "http://vigil/v1/commands"];
+  const request = ["-H", "Idempotency-Key: k", "-H", "Vigil-Repeat: 1", "-d", '{"command": ["echo", "ran"]}'];
+  const repeat = async () => JSON.parse(await scene.start(...curl, ...request).ok());
+  await setTimeout(10_000);
+  assert.equal((await repeat()).error.code, "not_found");
+  await scene.killDaemon();
+  assert.equal((await repeat()).stdout, "ran\n");
 });

@@ -37,7 +37,9 @@ function response([start, done]: Frame[]): object {
 /** Serves on loopback in front of `model`, until this process ends. */
 export async function wholeReplies(model: string): Promise<string> {
   const server = createServer(async (request, answer) => {
-    const streamed = await fetch(model + request.url, { method: "POST", body: await text(request) });
+    const asked = JSON.parse(await text(request));
+    for (const item of asked.input ?? []) if (typeof item.content === "string") item.content = [{ text: item.content }];
+    const streamed = await fetch(model + request.url, { method: "POST", body: JSON.stringify(asked) });
     const frames = [...(await streamed.text()).matchAll(/^data: (.*)/gm)].map(([, json]) => JSON.parse(json ?? ""));
     const whole = request.url?.startsWith("/v1/messages") ? message(frames) : response(frames);
     answer.writeHead(streamed.status, { "content-type": "application/json" }).end(JSON.stringify(whole));

@@ -174,9 +174,7 @@ class Calls:
         fields = {**options, "command": _wire.arguments(command)}
         return cast(t.Run, await self._launch("/v1/runs", fields, idempotency_key))
 
-    async def start(
-        self, ref: str, *, idempotency_key: str | None = None, **options: Unpack[t.StartOptions]
-    ) -> t.Run:
+    async def start(self, ref: str, *, idempotency_key: str | None = None, **options: Unpack[t.StartOptions]) -> t.Run:
         """A new run of an ended agent: with `resume=True`, in its last conversation."""
         return cast(t.Run, await self._launch(_run_path(ref, "/start"), options, idempotency_key))
 
@@ -222,6 +220,14 @@ class Calls:
         retry = "never" if options.get("turn") else "safe"
         return cast(t.Run, await self._post(await self._pinned(ref, "/stop"), options, retry=retry, waits=True))
 
+    async def hibernate(self, ref: str, **options: Unpack[t.HibernateOptions]) -> t.Run:
+        """Ends an idle agent's processes, and keeps its conversation for `start` with `resume`."""
+        return cast(t.Run, await self._post(await self._pinned(ref, "/hibernate"), options, waits=True))
+
+    async def report_session(self, ref: str, agent: str, session: str, **options: Unpack[t.SessionOptions]) -> t.Run:
+        """Says which conversation the run's agent is in, as its hooks would."""
+        return cast(t.Run, await self._post(_run_path(ref, "/session"), {**options, "agent": agent, "id": session}))
+
     async def kill(self, ref: str, signal: int | str | None = None) -> t.Run:
         """Signals the main process. Without a signal, stops the run with no grace."""
         fields = {"signal": str(int(signal)) if isinstance(signal, int) else signal}
@@ -232,10 +238,6 @@ class Calls:
 
     async def resume(self, ref: str) -> t.Run:
         return cast(t.Run, await self._post(_run_path(ref, "/resume")))
-
-    async def hibernate(self, ref: str) -> t.Run:
-        """Ends an idle agent's processes, and keeps its conversation for `start(ref, resume=True)`."""
-        return cast(t.Run, await self._post(_run_path(ref, "/hibernate"), waits=True))
 
     async def archive(self, ref: str) -> t.Run:
         return cast(t.Run, await self._post(_run_path(ref, "/archive")))

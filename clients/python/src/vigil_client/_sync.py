@@ -68,6 +68,8 @@ class Vigil:
     cursor = _call(Calls.cursor)
     wait = _call(Calls.wait)
     stop = _call(Calls.stop)
+    hibernate = _call(Calls.hibernate)
+    report_session = _call(Calls.report_session)
     kill = _call(Calls.kill)
     pause = _call(Calls.pause)
     resume = _call(Calls.resume)

@@ -25,6 +25,7 @@ class WrapOptions(TypedDict, total=False):
     grace: Duration
     timeout: Duration
     idle_timeout: Duration
+    activity_timeout: Duration
     memory: int | str
     cpus: float
     pids: int

@@ -4,7 +4,6 @@
 """
 
 # fmt: off
-# ruff: noqa: E501, RUF036
 from __future__ import annotations
 
 import os

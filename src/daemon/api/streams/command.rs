@@ -117,6 +117,7 @@ async fn attend(source: &Source, input: Option<Text>) -> Result<Run> {
 
 /// The run would be deleted soon anyway, and still is if this fails. But the caller may look as soon as it is answered.
 async fn forget(daemon: &Arc<Daemon>, id: RunId) {
+    daemon.change(|runtime| runtime.runs.removals.stop_keeping(id));
     let daemon = daemon.clone();
     let _ = tokio::spawn(async move { removal::remove_only(&daemon, id).await }).await;
 }
