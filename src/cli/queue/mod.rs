@@ -30,6 +30,7 @@ pub struct Args {
 enum Verb {
     /// List tasks in the order of their arrival, with what each waits for
     #[command(alias = "list")]
+    #[command(after_help = "Example:\n  vigil queue ls night --state queued")]
     Ls {
         /// Only those of this queue
         #[arg(value_parser = each::reference)]
@@ -45,12 +46,14 @@ enum Verb {
         quiet: bool,
     },
     /// List queues, with their slots and the counts of their tasks
+    #[command(after_help = "Example:\n  vigil queue status")]
     Status {
         /// Only this queue
         #[arg(value_parser = each::reference)]
         name: Option<String>,
     },
     /// Set a queue's slots or size, making it if it is new
+    #[command(after_help = "Example:\n  vigil queue set night --parallel 4")]
     Set {
         #[command(flatten)]
         queue: Named,
@@ -62,14 +65,18 @@ enum Verb {
         max_queued: Option<u32>,
     },
     /// Start nothing more from a queue; what has started goes on
+    #[command(after_help = "Example:\n  vigil queue pause night")]
     Pause(Named),
     /// Let a paused queue start its tasks again
+    #[command(after_help = "Example:\n  vigil queue resume night")]
     Resume(Named),
     /// Wait until nothing of a queue is queued or live
     ///
     /// The status is 0 if all its tasks exited with 0, and otherwise 1. The wait goes on across the daemon's restarts.
+    #[command(after_help = "Example:\n  vigil queue wait night && git push")]
     Wait(Named),
     /// Queue failed tasks again, and all that was cancelled because of them
+    #[command(after_help = "Examples:\n  vigil queue retry night\n  vigil queue retry fix-7")]
     Retry {
         /// A queue or, if none has this name, one task
         #[arg(value_parser = each::reference)]
@@ -79,6 +86,9 @@ enum Verb {
         all: bool,
     },
     /// Cancel tasks that wait, and all that comes after them
+    #[command(
+        after_help = "Examples:\n  vigil queue cancel fix-7 fix-8 --reason 'fixed by hand'\n  vigil queue cancel --queue night"
+    )]
     Cancel {
         /// A task's name or id
         #[arg(value_name = "TASK", required_unless_present = "queue", value_parser = each::reference)]
@@ -91,8 +101,10 @@ enum Verb {
         reason: Option<String>,
     },
     /// Forget a queue's finished and cancelled tasks; their runs and logs stay
+    #[command(after_help = "Example:\n  vigil queue clear night")]
     Clear(Named),
     /// Delete a queue of which nothing is queued or live; its tasks' runs and logs stay
+    #[command(after_help = "Example:\n  vigil queue rm night")]
     Rm(Named),
 }
 

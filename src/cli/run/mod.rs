@@ -52,6 +52,10 @@ pub struct Args {
 
 pub async fn run(args: Args, cx: &Context) -> Outcome {
     if let Some(nodes) = cx.fleet()? {
+        if args.queue.is_some() || !args.after.is_empty() || args.priority.is_some() {
+            let why = "a queue belongs to one machine, so --queue, --after and --priority do not work on a fleet";
+            return Err(Code::Unsupported.error(format!("{why}; use --host ssh://NODE")));
+        }
         let (launch, node) = (args.launched.launch_elsewhere(&args.common).map(sized), args.node.as_deref());
         return match args.detach {
             true => Box::pin(fleet::run::detached(&nodes, launch?, node, cx)).await,
