@@ -93,4 +93,5 @@ fn a_command_is_run_once_across_the_daemons_death_and_its_stop() {
     assert_eq!(answer.expect(200)["stdout"], format!("one {pid}\ntwo\n"));
     assert_eq!(answer.header("vigil-replay"), Some("same"));
     assert_eq!(records(&vigil), json!([]));
+    request.header("Vigil-Repeat", "answered").send().refused("not_found");
 }

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 from harness import PATIENCE, Case, Held
 from vigil_client import Invalid, LaunchFailed, TooLarge
+from vigil_client._http import Answer
 
 
 class Run(Case):
@@ -78,6 +80,18 @@ class Run(Case):
             caller.kill()
         daemon.kill()
         self.assertTrue(descendant.has_ended(PATIENCE))
+
+    def test_an_answer_that_the_daemons_death_cuts_off_is_asked_for_again(self):
+        read, victims = Answer.read, [Held(self.vigil.status()["daemon_pid"])]
+
+        async def read_after_a_kill(answer):
+            if victims:
+                victims.pop().kill()
+            return await read(answer)
+
+        with mock.patch.object(Answer, "read", read_after_a_kill):
+            done = self.vigil.run("echo ran >> journal; head -c 3000000 /dev/zero", shell=True, cwd=self.dir)
+        self.assertEqual((len(done.stdout), (self.dir / "journal").read_text()), (3_000_000, "ran\n"))
 
     def test_it_runs_once_across_the_daemons_death_and_restart(self):
         script = f"echo ran >> {self.dir}/journal; {self.said.say('here')}; {self.go.hold}; cat {self.dir}/journal"

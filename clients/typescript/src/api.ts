@@ -66,12 +66,31 @@ export class Api {
 
   /** Runs a command to its end, at most once, and leaves no record. Aborting, or this program's death, ends it. */
   command(command: T.CommandRequest, { signal }: T.Abortable = {}): Promise<T.Finished> {
-    const call: Request = { method: "POST", path: "/v1/commands", body: command, retry: "follow", ...once({ signal }) };
-    // The record goes with the answer, so an answer that was cut off cannot be asked for again.
-    const cut = (cause: unknown) => {
-      throw new VigilError("internal", "the command has run, and its answer was cut off", { cause });
+    const repeat: Request["repeat"] = {};
+    const call: Request = {
+      method: "POST",
+      path: "/v1/commands",
+      body: command,
+      retry: "follow",
+      repeat,
+      ...once({ signal }),
     };
-    return this.#connection.json(call, (answer) => text(answer).then(JSON.parse, cut));
+    const read = async (answer: AsyncIterable<Buffer>) => {
+      const chunks: Buffer[] = [];
+      const whole = () => JSON.parse(String(Buffer.concat(chunks)));
+      try {
+        for await (const chunk of answer) chunks.push(chunk);
+        return whole();
+      } catch (error) {
+        signal?.throwIfAborted();
+        // The daemon deletes the run only once its JSON is whole. Until then the next one has it too.
+        repeat.header = "answered";
+        return Promise.resolve()
+          .then(whole)
+          .catch(() => Promise.reject(error));
+      }
+    };
+    return this.#connection.json(call, read);
   }
 
   /** A new run of an ended agent: with `resume`, in its last conversation. */

@@ -37,6 +37,8 @@ export interface Request extends Abortable {
   retry: "never" | "safe" | "follow";
   /** Whether it has the keeper launch something. An idle keeper that would spoil the run is then replaced first. */
   launches?: boolean;
+  /** For a command: the `Vigil-Repeat` of its next attempt, once one may have reached a daemon. */
+  repeat?: { header?: "1" | "answered" };
 }
 
 /** How long an ordinary request waits for a daemon that was there before. */
@@ -127,9 +129,7 @@ export class Connection {
         return await read(response);
       } catch (error) {
         call.signal?.throwIfAborted();
-        if (isBroken(error) || errno(error) === "daemon_unreachable") {
-          call = { ...call, headers: { ...call.headers, "vigil-repeat": "1" } };
-        }
+        if (call.repeat && (isBroken(error) || errno(error) === "daemon_unreachable")) call.repeat.header ??= "1";
         await this.#recover(error, call, socket);
         deadline ??= performance.now() + PATIENCE_MS;
         if (call.retry !== "follow" && performance.now() > deadline) throw unreachable(socket, error);
@@ -142,7 +142,7 @@ export class Connection {
   async #recover(error: unknown, call: Request, socket: string): Promise<void> {
     const code = errno(error);
     // A launch follows only once it has been sent. Until then it may start the daemon that somebody stopped.
-    const follows = call.retry === "follow" && (!call.launches || call.headers?.["vigil-repeat"]);
+    const follows = call.retry === "follow" && (!call.launches || call.repeat?.header);
     if (isBroken(error) || code === "daemon_unreachable") {
       if (call.retry === "never") throw unreachable(socket, error);
     } else if (code === "EACCES") {
@@ -192,7 +192,7 @@ export class Connection {
 }
 
 /** Each request has a connection of its own, so none meets one that a dead daemon left. */
-function exchange(socketPath: string, { method, path, query = {}, body, headers, signal }: Request) {
+function exchange(socketPath: string, { method, path, query = {}, body, headers, repeat, signal }: Request) {
   const pairs = Object.entries(query).flatMap(([name, values]) =>
     [values ?? []].flat().map((value) => `${name}=${encodeURIComponent(value)}`),
   );
@@ -202,7 +202,11 @@ function exchange(socketPath: string, { method, path, query = {}, body, headers,
       socketPath,
       method,
       path: pairs.length > 0 ? `${path}?${pairs.join("&")}` : path,
-      headers: { ...(body && { "content-type": raw ? "application/octet-stream" : "application/json" }), ...headers },
+      headers: {
+        ...(body && { "content-type": raw ? "application/octet-stream" : "application/json" }),
+        ...headers,
+        ...(repeat?.header && { "vigil-repeat": repeat.header }),
+      },
       agent: false,
       signal,
     })

@@ -2288,7 +2288,7 @@ export interface operations {
                  *     header `Vigil-Replay`: `same`, or `different` if the two requests differ.
                  */
                 "Idempotency-Key"?: string;
-                /** @description The request was sent before. If its command may have ended and been deleted, answer `not_found`. */
+                /** @description The request was sent before. If its command may have ended and been deleted, answer `not_found`. With the value `answered`, it is known to have run. */
                 "Vigil-Repeat"?: string;
             };
             path?: never;

@@ -1,6 +1,7 @@
 /** The TypeScript client's calls, from its packed form, against the real binary. */
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
@@ -240,3 +241,22 @@ scenario("a repeated command runs only while the daemon would still have its fir
   await scene.killDaemon();
   assert.equal((await repeat()).stdout, "ran\n");
 });
+
+scenario(
+  "commands each run once, and give all their output, while the daemon is killed again and again",
+  async (scene) => {
+    const command = (number: number) => ["sh", "-c", `echo ${number} >> journal; seq 100000`];
+    const work = async (first: number) => {
+      for (let number = first; number < first + 10; number++) {
+        const { stdout } = await scene.vigil.command({ command: command(number), cwd: scene.project });
+        assert.equal(String(stdout).length, 588_895);
+      }
+    };
+    const working = Promise.all([0, 10, 20].map(work));
+    for (let kills = 0; await Promise.race([working.then(() => false), setTimeout(50 + 20 * kills, true)]); kills++) {
+      await scene.killDaemon();
+    }
+    const ran = readFileSync(join(scene.project, "journal"), "utf8").trim().split("\n");
+    assert.deepEqual([ran.length, new Set(ran).size], [30, 30]);
+  },
+);

@@ -122,6 +122,25 @@ class Calls:
             raise KeyReused(f"the idempotency key {key!r} is that of {made['id']}, which a different request made")
         return made
 
+    async def _command(self, body: bytes) -> Any:
+        headers = _once(None)
+        while True:
+            request = Request("POST", "/v1/commands", {}, body, headers, "follow", launches=True, streams=True)
+            answer, _ = await self._connection.send(request)
+            received = bytearray()
+            with contextlib.closing(answer):
+                try:
+                    while part := await answer.read():
+                        received += part
+                except ConnectionError:
+                    # The daemon deletes the run only once its JSON is whole. Until then the next one has it too.
+                    with contextlib.suppress(ValueError):
+                        return json.loads(received)
+                    headers["Vigil-Repeat"] = "answered"
+                    await self._connection.io.sleep(0.1)
+                else:
+                    return json.loads(received)
+
     async def status(self) -> t.Status:
         return cast(t.Status, await self._get("/v1/daemon"))
 
@@ -148,16 +167,7 @@ class Calls:
             **_wire.like_subprocess(_wire.given(options)),
             "command": command,
         }
-        # The record goes with the answer, so an answer that was cut off cannot be asked for again.
-        request = Request(
-            "POST", "/v1/commands", {}, _wire.body(fields), _once(None), "follow", launches=True, streams=True
-        )
-        answer, _ = await self._connection.send(request)
-        with contextlib.closing(answer):
-            try:
-                finished = json.loads(await answer.read_all())
-            except ConnectionError as error:
-                raise self._connection.unreachable(f"the command has run, and {error}") from error
+        finished = await self._command(_wire.body(fields))
         done = Completed(args, finished)
         if (cause := done.run["cause"]) in ("timeout", "idle_timeout"):
             raise subprocess.TimeoutExpired(command, cast(Any, options)[cause], done.stdout, done.stderr)

@@ -131,7 +131,7 @@ class Connection:
                     raise self.unreachable(error) from error
                 # The daemon that broke this connection may have served it for long, so the patience begins anew.
                 give_up = None if request.waits else give_up
-                request, sent = replace(request, headers={**request.headers, "Vigil-Repeat": "1"}), True
+                request, sent = replace(request, headers={"Vigil-Repeat": "1", **request.headers}), True
                 self._reached = True
             else:
                 # Only a request that has begun follows: a new one may start the daemon that somebody stopped.

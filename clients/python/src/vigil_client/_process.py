@@ -39,6 +39,8 @@ class Process:
 
     async def wait(self) -> int:
         """Waits for the main process, and gives its exit code or minus its signal. vigil then ends what it left."""
+        if self._exit.cancelling():
+            raise RuntimeError(f"{self.run['name']} was detached; take it over again, or use AsyncVigil.wait")
         while self._signals:
             await asyncio.shield(self._signals.pop(0))
         return await asyncio.shield(self._exit)

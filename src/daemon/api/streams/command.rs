@@ -33,7 +33,7 @@ use crate::rules::inheritance::{Examined, open_files};
 /// the command. If the daemon dies, repeat the request with its `Idempotency-Key` and `Vigil-Repeat` to go on waiting.
 #[utoipa::path(post, path = "/v1/commands", tag = "runs", request_body = Command,
     params(Idempotency, ("Vigil-Repeat" = Option<String>, Header, nullable = false,
-        description = "The request was sent before. If its command may have ended and been deleted, answer `not_found`.")),
+        description = "The request was sent before. If its command may have ended and been deleted, answer `not_found`. With the value `answered`, it is known to have run.")),
     responses((status = 200, description = "The ended run, with its output", body = Finished)))]
 pub async fn run_command(
     State(daemon): Shared,
@@ -53,8 +53,9 @@ pub async fn run_command(
     let launch = Launch { owner, open_files: launch.open_files.or(open_files(&attributes)), ..launch };
     // No header has a line end, so a key of another route never finds a run for this one to stop or delete.
     let key = key.map(|key| format!("command\n{key}"));
-    let repeated = key.as_deref().filter(|_| headers.contains_key(header::REPEAT));
-    let first = daemon.peek(|runtime| repeated.map(|key| hold_first(runtime, key)).transpose())?;
+    let repeated = key.as_deref().zip(headers.get(header::REPEAT).map(|how| how == "answered"));
+    let first =
+        daemon.peek(|runtime| repeated.map(|(key, answered)| hold_first(runtime, key, answered)).transpose())?;
     let declared = Declared { launch, source: None, attributes };
     let request = LaunchRequest { declared, caller: Some(caller), sandbox, key, descriptors: Descriptors::new() };
     let (id, replay) = admit_or_replay(&daemon, request).await?;
@@ -84,16 +85,18 @@ pub async fn run_command(
     let end = async move {
         drop((source, readers));
         forget(&daemon, id).await;
-        Ok(b"}".to_vec())
+        Ok(Vec::new())
     };
-    let body = stream::iter([Ok(head)]).chain(stdout.fields()).chain(stderr.fields()).chain(stream::once(end));
+    // The JSON is whole before the run is deleted, so the daemon's death meanwhile costs only the body's last chunk.
+    let end = stream::iter([Ok(b"}".to_vec())]).chain(stream::once(end));
+    let body = stream::iter([Ok(head)]).chain(stdout.fields()).chain(stderr.fields()).chain(end);
     Ok((replay_header(replay), [("content-type", "application/json")], Body::from_stream(body)).into_response())
 }
 
 /// Keeps the run that a repeated request made. With none, the request is only safe if none can have been deleted.
-fn hold_first(runtime: &Runtime, key: &str) -> Result<Option<Hold>> {
+fn hold_first(runtime: &Runtime, key: &str, answered: bool) -> Result<Option<Hold>> {
     match runtime.commits.store.run_with_key(key)? {
-        None if !runtime.runs.removals.keeps_all() => Err(Code::NotFound
+        None if answered || !runtime.runs.removals.keeps_all() => Err(Code::NotFound
             .error("the command may have run while its caller was away, and its result is gone; it was not run again")),
         found => Ok(found.map(|id| runtime.runs.removals.hold(id))),
     }
