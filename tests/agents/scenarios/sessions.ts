@@ -93,8 +93,8 @@ for (const agent of agents) {
     await one.say("HANG<<for ever>>");
     await two.say("FAIL<<boom>>");
     await two.shows(/boom"|400 boom|request failed/);
-    // Gemini CLI fires its usual hook after an error too, and only then writes the error down.
-    await two.is("idle", agent.name === "gemini" ? "turn completed" : "turn failed");
+    // Gemini CLI fires its usual hook after an error too, and that may come before the error is written down.
+    await two.is("idle", ...(agent.name === "gemini" ? [] : ["turn failed"]));
     await one.is("working", "turn running");
     await one.press(ESC);
     await one.is("idle", "turn interrupted");
