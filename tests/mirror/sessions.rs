@@ -64,6 +64,15 @@ fn esc_or_a_refusal_in_gemini_closes_the_turn_that_was_open_then_and_no_later_on
 }
 
 #[test]
+fn geminis_conversation_is_the_one_that_its_transcript_names() {
+    let agent = StandIn::launch("gemini", &[], &[]);
+    agent.note(json!({"sessionId": "on disk", "kind": "main"}));
+    agent.converse();
+    assert_eq!(agent.vigil.inspect("a")["session"]["id"], "on disk");
+    assert_eq!(crate::items(&agent.vigil, "a")[0]["session"], "on disk");
+}
+
+#[test]
 fn an_answer_in_claudes_own_prompt_closes_the_approval_at_once() {
     let agent = StandIn::launch("claude", &[], &[]);
     agent.prompt("one");

@@ -38,6 +38,7 @@ pub const HABITS: Habits = Habits {
         ("StopFailure", |hook| end_turn(hook, ItemEnd::with(Failed, "error", hook.value("error")))),
         ("Interrupt", interrupt),
     ],
+    conversation: |hook| hook.text("session_id"),
     decisions: Some(Decisions {
         event: "PermissionRequest",
         // These two ask for a choice, which a bare "allow" would not make.

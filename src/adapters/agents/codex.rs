@@ -33,6 +33,7 @@ pub const HABITS: Habits = Habits {
         ("Stop", events::stop),
         ("Interrupt", |hook| events::end_turn(hook, Interrupted.into())),
     ],
+    conversation: |hook| hook.text("session_id"),
     decisions: Some(Decisions {
         event: "PermissionRequest",
         // A server's prompt is in another program, whose user could not get past a waiting hook.

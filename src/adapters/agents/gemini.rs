@@ -1,5 +1,8 @@
 //! Gemini CLI, as version 0.72.0 behaves.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+
 use serde_json::Value;
 
 use super::command::{Grammar, Rewritten};
@@ -27,6 +30,7 @@ pub const HABITS: Habits = Habits {
             events::end_turn(hook, ItemEnd::with(Completed, "message", hook.value("prompt_response")))
         }),
     ],
+    conversation: |hook| id_in_transcript(hook).or_else(|| hook.text("session_id")),
     // Its Notification hook only looks on, and a BeforeTool hook cannot spare the user the prompt.
     decisions: None,
     transcript,
@@ -34,6 +38,14 @@ pub const HABITS: Habits = Habits {
     is_shared_server: |_| false,
     resume,
 };
+
+/// The `session_id` of its hooks can change in mid-conversation, to one that `--resume` does not know. The first line
+/// of the transcript keeps the right one.
+fn id_in_transcript(hook: &Fields) -> Option<String> {
+    let mut first = String::new();
+    BufReader::new(File::open(hook.text("transcript_path")?).ok()?.take(64 << 10)).read_line(&mut first).ok()?;
+    serde_json::from_str::<Fields>(&first).ok()?.text("sessionId")
+}
 
 fn notification(hook: &Fields) -> Vec<Step> {
     if !hook.is("notification_type", "ToolPermission") {

@@ -49,6 +49,8 @@ pub struct Habits {
     pub trusts_hooks: fn(&Path) -> bool,
     /// The hook events that vigil listens to.
     pub events: &'static [Event],
+    /// The id of the conversation that a hook is of.
+    pub conversation: fn(&Fields) -> Option<String>,
     /// None if no hook of its can answer an approval.
     pub decisions: Option<Decisions>,
     /// What a line of its transcript says that no hook does.

@@ -34,19 +34,20 @@ pub async fn record(
     let Some(steps) = agent.read(&hook) else {
         return Ok(None);
     };
-    let (client, session) = (client()?, hook.text("session_id").filter(|session| !session.is_empty()));
+    let (client, session) = (client()?, (agent.habits().conversation)(&hook).filter(|session| !session.is_empty()));
     let caller = caller::find(&client, agent, session.as_deref()).await?;
     let run = &caller.run;
     if run.labels.contains_key(acp::LABEL) {
         return Ok(None);
     }
     // A first report makes a run idle, so it comes after the turn that it may announce.
-    let report = session::of(agent, &hook, &steps, &caller);
+    let report = session.as_deref().and_then(|id| session::of(agent, id, &hook, &steps, &caller));
     let (early, late) = if matches!(steps[..], [Step::TurnBegan { .. }]) { (None, report) } else { (report, None) };
     // Without the report, as with an older daemon, the items are still worth having.
-    let send = async |report: Option<_>| match report {
-        Some(report) => drop(client.report_session(&run.id.to_string(), &report).await),
-        None => {}
+    let send = async |report: Option<_>| {
+        if let Some(report) = report {
+            let _ = client.report_session(&run.id.to_string(), &report).await;
+        }
     };
     send(early).await;
     if let (Some((decisions, keys)), [Step::Asked { call, data, .. }]) =

@@ -7,8 +7,7 @@ use crate::api::{Session, Text};
 use crate::linux::process::describe;
 
 /// What to report after this hook, if anything.
-pub fn of(agent: Agent, hook: &Fields, steps: &[Step], caller: &Caller) -> Option<Session> {
-    let id = hook.text("session_id").filter(|id| !id.is_empty())?;
+pub fn of(agent: Agent, id: &str, hook: &Fields, steps: &[Step], caller: &Caller) -> Option<Session> {
     let (known, pid) = (caller.run.session.as_ref(), caller.process.as_ref().map(|process| process.pid));
     // An agent that another one launched is in the same run, but its conversation is not the run's.
     let is_nested =

@@ -2,12 +2,12 @@
 
 import assert from "node:assert/strict";
 import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Agent, agents, claude, codex } from "../support/agents.js";
 import { interactive } from "../support/interfaces.js";
 import { cgroupOf, kill, workingIn } from "../support/processes.js";
-import { type Scene, scenario } from "../support/scene.js";
+import { binary, type Scene, scenario } from "../support/scene.js";
 import { Session } from "../support/sessions.js";
 
 const ESC = "\x1b";
@@ -142,6 +142,22 @@ for (const agent of agents) {
     scene.assertNoProcess();
   });
 }
+
+scenario("claude: of its hooks, its status line and a command, only the command is a run", async (scene) => {
+  scene.configure(claude, { statusLine: { type: "command", command: "echo my status" } });
+  await scene.cli("setup", "claude");
+  scene.env.CLAUDE_CODE_SHELL_PREFIX = join(dirname(binary), "vigil-shell");
+  interactive(scene, claude);
+  const one = await launch(scene, claude, "one");
+  await one.say("RUN<<echo 'a b'>>");
+  await one.shows(/done: a b.*my status/s);
+  await one.is("idle", "turn completed", "  tool completed");
+  const below = (await scene.vigil.runs({ all: true })).filter(({ parent }) => parent);
+  assert.deepEqual(
+    below.map(({ command }) => command.slice(1)),
+    [["-c", "echo 'a b'"]],
+  );
+});
 
 for (const agent of [claude, codex]) {
   scenario(`${agent.name}: with --approvals the first answer wins, in vigil or in its own prompt`, async (scene) => {
