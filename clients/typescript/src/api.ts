@@ -1,7 +1,9 @@
 /** One method for each route. */
 
 import { randomUUID } from "node:crypto";
+import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { finished } from "node:stream/promises";
 import { Backoff, Connection, type ConnectOptions, isBroken, type Request } from "./connection.js";
 import { isVigilError, OutputGapError, VigilError } from "./errors.js";
 import type * as T from "./types.js";
@@ -75,11 +77,12 @@ export class Api {
       repeat,
       ...once({ signal }),
     };
-    const read = async (answer: AsyncIterable<Buffer>) => {
+    const read = async (answer: Readable) => {
       const chunks: Buffer[] = [];
       const whole = () => JSON.parse(String(Buffer.concat(chunks)));
       try {
-        for await (const chunk of answer) chunks.push(chunk);
+        // An iterator would drop what it had buffered when the connection breaks.
+        await finished(answer.on("data", (chunk) => chunks.push(chunk)));
         return whole();
       } catch (error) {
         signal?.throwIfAborted();

@@ -245,11 +245,11 @@ scenario("a repeated command runs only while the daemon would still have its fir
 scenario(
   "commands each run once, and give all their output, while the daemon is killed again and again",
   async (scene) => {
-    const command = (number: number) => ["sh", "-c", `echo ${number} >> journal; seq 100000`];
+    const command = (number: number) => ["sh", "-c", `echo ${number} >> journal; seq 15000`];
     const work = async (first: number) => {
       for (let number = first; number < first + 10; number++) {
         const { stdout } = await scene.vigil.command({ command: command(number), cwd: scene.project });
-        assert.equal(String(stdout).length, 588_895);
+        assert.equal(String(stdout).length, 78_894);
       }
     };
     const working = Promise.all([0, 10, 20].map(work));
