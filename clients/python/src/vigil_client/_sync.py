@@ -73,7 +73,6 @@ class Vigil:
     kill = _call(Calls.kill)
     pause = _call(Calls.pause)
     resume = _call(Calls.resume)
-    hibernate = _call(Calls.hibernate)
     archive = _call(Calls.archive)
     relabel = _call(Calls.relabel)
     heartbeat = _call(Calls.heartbeat)
