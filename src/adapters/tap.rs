@@ -88,7 +88,7 @@ impl Mirror {
         self.add(Line { from, number: Some(number), bytes, is_old: false });
     }
 
-    /// The same for a request that was open when this relay took the conversation over.
+    /// The same for a line from before this relay took the conversation over.
     pub fn remind(&self, from: Side, number: u64, bytes: Vec<u8>) {
         self.add(Line { from, number: Some(number), bytes, is_old: true });
     }

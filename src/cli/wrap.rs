@@ -77,8 +77,8 @@ impl Spoken {
 }
 
 fn hide_if_detached_only(option: clap::Arg) -> clap::Arg {
-    let needs_detach =
-        option.get_id() == "interactive" || option.get_help_heading().is_some_and(|it| it.contains("-d"));
+    let needs_detach = matches!(option.get_id().as_str(), "interactive" | "hibernate_after")
+        || option.get_help_heading().is_some_and(|it| it.contains("-d"));
     option.hide(needs_detach)
 }
 

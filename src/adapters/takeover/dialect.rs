@@ -151,7 +151,8 @@ fn json_rpc(line: &[u8], message: &Fields<'_>) -> Message {
         let result = message.object("result");
         return Message {
             form: id.map(|id| Form::Answer { id, failed: !message.value("error").is_null() }).unwrap_or_default(),
-            purpose: Purpose::Other,
+            // In ACP's version 1 a prompt is answered at its turn's end. Elsewhere the answer only accepts it.
+            purpose: if result.has("stopReason") { Purpose::TurnEnded { prompts: None } } else { Purpose::Other },
             session: result.text("sessionId").or_else(|| result.object("thread").text("id")),
         };
     };
@@ -170,6 +171,12 @@ fn json_rpc(line: &[u8], message: &Fields<'_>) -> Message {
         "turn/start" => prompt(params.text("clientUserMessageId"), &params, "input"),
         "turn/started" => Purpose::TurnBegan,
         "turn/completed" => Purpose::TurnEnded { prompts: None },
+        "session/update" => match params.object("update") {
+            update if !update.is("sessionUpdate", "state_update") => Purpose::Other,
+            update if update.is("state", "idle") => Purpose::TurnEnded { prompts: None },
+            update if update.is("state", "running") => Purpose::TurnBegan,
+            _ => Purpose::Other,
+        },
         _ => Purpose::Other,
     };
     let session = params.text("sessionId").or_else(|| params.text("threadId"));

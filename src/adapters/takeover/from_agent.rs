@@ -1,7 +1,7 @@
 //! What becomes of each line that the agent writes.
 
 use super::dialect::{Form, Message, Purpose};
-use super::{Awaited, Bytes, Exchange, Open, Outgoing, Protocol, Session, lines};
+use super::{Awaited, Bytes, Exchange, Open, Outgoing, Session, lines};
 use crate::adapters::acp::Side;
 
 /// The most sessions that are remembered.
@@ -31,11 +31,12 @@ impl Exchange {
                     return self.to_host.push_back(message);
                 }
             }
-            (Form::Answer { id, failed }, _) => {
+            (Form::Answer { id, failed }, purpose) => {
                 if let Some(place) = self.awaited.iter().position(|request| request.agent_id == id.text) {
                     let request = self.awaited.remove(place);
                     self.seen.push((Side::Agent, message.number, message.bytes.0.clone()));
-                    return self.take_answer(request, message.bytes, failed, session);
+                    let ends_turn = matches!(purpose, Purpose::TurnEnded { .. });
+                    return self.take_answer(request, message.bytes, failed, ends_turn, session);
                 }
             }
             (Form::Withdrawal(id), _) => self.close_request(&id.text),
@@ -51,7 +52,14 @@ impl Exchange {
     }
 
     /// Keeps what a later host may ask for again, and gives the answer to the host that waits for it, if one does.
-    fn take_answer(&mut self, request: Awaited, mut answer: Bytes, failed: bool, named: Option<String>) {
+    fn take_answer(
+        &mut self,
+        request: Awaited,
+        mut answer: Bytes,
+        failed: bool,
+        ends_turn: bool,
+        named: Option<String>,
+    ) {
         let (id, mut settles) = (request.session.or(named), Vec::new());
         let known = self.sessions.iter().find(|session| Some(&session.id) == id.as_ref());
         match (&request.purpose, failed) {
@@ -68,7 +76,7 @@ impl Exchange {
             (Purpose::Prompt { .. }, _) => {
                 if let Some(prompt) = self.prompts.iter_mut().find(|prompt| prompt.number == request.number) {
                     prompt.answer = Some(answer.clone());
-                    prompt.is_over = failed || self.protocol == Some(Protocol::Acp);
+                    prompt.is_over = failed || ends_turn;
                     settles.extend(prompt.is_over.then_some(prompt.number));
                 }
             }

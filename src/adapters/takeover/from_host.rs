@@ -148,7 +148,7 @@ impl Exchange {
                 let request = self.awaited.iter_mut().find(|request| request.number == number);
                 request.into_iter().for_each(|request| request.host_id = Some(id.text.clone()));
             }
-            // In ACP the answer is the turn's last word, and in Codex its first.
+            // The answer is the turn's last word, or else its first.
             (Some(id), Some(answer)) if is_over && ending.is_none() => {
                 let answer = self.answer_with(&answer.0, &id.text, vec![number]);
                 self.to_host.push_back(answer);

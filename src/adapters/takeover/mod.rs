@@ -289,13 +289,23 @@ impl Exchange {
         Some(if is_ready { READY_AFTER } else { READY_ANYWAY_AFTER })
     }
 
-    /// The open requests that a new mirror has to know of, to understand their answers.
-    pub fn open_requests(&self) -> Vec<(Side, u64, Vec<u8>)> {
-        let prompts =
-            self.awaited.iter().filter_map(|request| Some((Side::Editor, request.number, request.line.clone()?.0)));
-        let asks = |message: &&Outgoing| matches!(message.opens, Some(Open::Request(_)));
-        let questions = self.in_hand.iter().chain(&self.to_host).filter(asks);
-        prompts.chain(questions.map(|message| (Side::Agent, message.number, message.bytes.0.clone()))).collect()
+    /// The earlier lines that a new mirror needs to understand the next: the handshake, and all that is open.
+    pub fn context(&self) -> Vec<(Side, u64, Vec<u8>)> {
+        let mut lines = Vec::new();
+        if let Some(answer) = &self.greeting {
+            lines.push((Side::Editor, 0, br#"{"id":0,"method":"initialize"}"#.to_vec()));
+            lines.push((Side::Agent, 0, self.with_id(&answer.0, "0")));
+        }
+        for request in &self.awaited {
+            lines.extend(request.line.iter().map(|line| (Side::Editor, request.number, line.0.clone())));
+        }
+        let is_closed = |message: &Outgoing| {
+            self.to_host.iter().any(|later| later.closes == message.opens && later.number > message.number)
+        };
+        let open =
+            self.in_hand.iter().chain(&self.to_host).filter(|message| message.opens.is_some() && !is_closed(message));
+        lines.extend(open.map(|message| (Side::Agent, message.number, message.bytes.0.clone())));
+        lines
     }
 
     fn number(&mut self) -> u64 {
@@ -343,12 +353,16 @@ impl Exchange {
         self.to_host.push_back(Outgoing { number, bytes: Bytes(bytes), ..Outgoing::default() });
     }
 
-    /// The agent's answer to some request, as the answer to the present host's request `id`.
-    fn answer_with(&mut self, answer: &[u8], id: &str, settles: Vec<u64>) -> Outgoing {
-        let bytes = match self.protocol.map(|protocol| protocol.read(answer).form) {
+    fn with_id(&self, answer: &[u8], id: &str) -> Vec<u8> {
+        match self.protocol.map(|protocol| protocol.read(answer).form) {
             Some(dialect::Form::Answer { id: old, .. }) => old.replace(answer, id),
             _ => answer.to_vec(),
-        };
+        }
+    }
+
+    /// The agent's answer to some request, as the answer to the present host's request `id`.
+    fn answer_with(&mut self, answer: &[u8], id: &str, settles: Vec<u64>) -> Outgoing {
+        let bytes = self.with_id(answer, id);
         Outgoing { number: self.number(), bytes: Bytes(bytes), is_answer: true, settles, ..Outgoing::default() }
     }
 }

@@ -169,17 +169,18 @@ fn an_idle_session_is_loaded_by_the_agent_unless_that_fails() {
 
 #[test]
 fn a_prompt_that_is_sent_again_gets_the_first_ones_outcome_at_whatever_point_the_host_died() {
+    let done = json!({"stopReason": "end_turn"});
     for steps in 0..3 {
         let mut wire = Wire::acp();
         wire.host(acp_prompt(2, "go"));
-        (steps > 0).then(|| wire.agent(answer(2, "done")));
+        (steps > 0).then(|| wire.agent(answer(2, &done)));
         (steps > 1).then(|| wire.read());
         for id in [3, 4] {
             wire.reload();
             assert_eq!(wire.host(acp_prompt(id, "go")), NOTHING);
         }
-        (steps == 0).then(|| wire.agent(answer(2, "done")));
-        assert_eq!(wire.read(), [answer(4, "done")]);
+        (steps == 0).then(|| wire.agent(answer(2, &done)));
+        assert_eq!(wire.read(), [answer(4, &done)]);
         assert_eq!(wire.host(acp_prompt(5, "go")).len(), 1, "the same host means it anew");
     }
 }
@@ -256,4 +257,21 @@ fn no_line_is_torn_in_either_direction() {
     wire.reload();
     assert_eq!(wire.host(acp_prompt(2, "go")), [acp_prompt(2, "go")]);
     assert_eq!(wire.read(), [long]);
+}
+
+#[test]
+fn in_acps_second_version_a_prompt_is_open_until_the_agent_is_idle() {
+    let update = |state| json!({"sessionUpdate": "state_update", "state": state});
+    let state = |state| json!({"method": "session/update", "params": {"sessionId": "s", "update": update(state)}});
+    let mut wire = Wire::acp();
+    wire.call(acp_prompt(2, "go"), json!({}));
+    wire.agent(state("running"));
+    wire.read();
+    wire.wait();
+    wire.reload();
+    assert_eq!(wire.0.context().len(), 3);
+    assert_eq!(wire.host(acp_prompt(3, "go")), NOTHING);
+    wire.agent(state("idle"));
+    assert_eq!(wire.0.context().len(), 2);
+    assert_eq!(wire.read(), [answer(3, json!({})), state("running"), state("idle")]);
 }

@@ -106,7 +106,7 @@ impl<'a> Relay<'a> {
             exit: None,
         };
         relay.start_mirror();
-        for (from, number, line) in relay.exchange.open_requests() {
+        for (from, number, line) in relay.exchange.context() {
             relay.mirror.iter().for_each(|mirror| mirror.remind(from, number, line.clone()));
         }
         if stdin.is_none() {
