@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use super::queue::Waiting;
-use super::{Context, Outcome, fleet, output, status};
+use super::{Context, Outcome, fleet, output, queue, status};
 use crate::api::{Result, Run, RunFilter, StateFilter};
 
 /// The most requests at one time: half of the usual limit on descriptors.
@@ -38,13 +37,13 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// `choose` narrows the runs that `vigil ps` lists for the labels. Queued tasks may follow them.
+    /// `choose` narrows the runs that `vigil ps` lists for the labels. Tasks that have no run may follow them.
     pub async fn targets(&self, cx: &Context, with_tasks: bool, choose: impl FnOnce(&mut Vec<Run>)) -> Result<Targets> {
         if self.label.is_empty() {
             return Ok(Targets { references: self.references.clone(), by_label: false });
         }
         // Tasks first, so that one which starts meanwhile is among the runs.
-        let tasks = if with_tasks { Waiting::read(&cx.client()?, &self.label, None).await?.tasks } else { Vec::new() };
+        let tasks = if with_tasks { queue::without_run(&cx.client()?, &self.label).await? } else { Vec::new() };
         let filter = RunFilter { label: self.label.clone(), ..RunFilter::default() };
         let (mut runs, unseen) = fleet::runs(cx, &filter, &StateFilter::default()).await?;
         if runs.is_empty() && tasks.is_empty() && unseen.is_empty() && !cx.json {

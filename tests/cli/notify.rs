@@ -212,6 +212,20 @@ fn a_command_is_killed_with_its_children_at_its_timeout_and_a_failure_is_logged_
 }
 
 #[test]
+fn a_command_keeps_its_own_timeout_under_the_next_daemon() {
+    let v = Vigil::new();
+    let child = v.gate();
+    let script = format!("sleep 3600 & {}; wait", child.say("$!"));
+    let v = v.with_config(
+        &[rule("'crashed'", "timeout = '3s'", &script), rule("'lost'", "timeout = '1h'", "true")].concat(),
+    );
+    crash(&v, "a");
+    let child = child.hear_process();
+    v.crash_and_recover();
+    until("the command's end", || !child.is_alive());
+}
+
+#[test]
 fn giving_up_is_told_once_and_so_are_the_stops_of_a_shutdown() {
     let (v, told) = telling("'gave_up', 'stopped'");
     v.detach(&["--name", "a", "--restart", "always", "--backoff", "1ms", "--max-restarts", "2"], "exit 1");

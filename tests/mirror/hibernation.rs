@@ -68,6 +68,19 @@ fn send_and_attach_wake_a_hibernated_agent_once_and_looking_on_does_not() {
 }
 
 #[test]
+fn a_hibernated_task_gives_up_its_slot_and_wakes_outside_its_queue() {
+    let agent = StandIn::launch("codex", &[], &["--queue", "q"]);
+    let vigil = &agent.vigil;
+    agent.converse();
+    vigil.detach(&["--name", "next", "--queue", "q"], "exec sleep 3600");
+    vigil.ok(&["hibernate", "a"]);
+    assert_eq!(vigil.get("/v1/tasks/a/wait").expect(200)["reason"], "it was hibernated");
+    vigil.get("/v1/tasks/next/wait?started=true").expect(200);
+    vigil.ok(&["send", "a", "wake up"]);
+    assert_fields(&vigil.get("/v1/queues/q").expect(200), json!({"busy": 1, "running": 1}));
+}
+
+#[test]
 fn only_idle_time_counts_towards_hibernate_after() {
     let vigil = Vigil::started();
     std::fs::write(vigil.path("gemini"), "sleep 3600").unwrap();

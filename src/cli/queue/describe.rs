@@ -18,20 +18,23 @@ pub fn summary(task: &Task) -> String {
 
 pub fn tasks(tasks: &[Task]) -> String {
     let now = text::now();
+    // Where the room is short, why a task waits or failed matters more than its command.
+    let has_reasons = tasks.iter().any(|task| task.reason.is_some());
     let row = |task: &Task| -> [Field; 8] {
+        let command = Field::from(text::command(&task.command));
         [
             task.name.as_str().into(),
-            task.id.to_string().into(),
+            Field::from(task.id.to_string()).or_just(""),
             task.queue.as_str().into(),
             state(task),
             (task.priority != 0).then(|| task.priority.to_string()).into(),
             text::relative(task.ended_at.or(task.started_at).unwrap_or(task.queued_at), now).into(),
+            if has_reasons { command.or_just("") } else { command },
             task.reason.as_deref().into(),
-            text::command(&task.command).into(),
         ]
     };
-    let headings = ["NAME", "TASK", "QUEUE", "STATE", "PRIORITY", "WHEN", "REASON", "COMMAND"];
-    Table { headings, rows: tasks.iter().map(row).collect() }.sparing(&["TASK", "WHEN", "PRIORITY"]).to_string()
+    let headings = ["NAME", "TASK", "QUEUE", "STATE", "PRIORITY", "WHEN", "COMMAND", "REASON"];
+    Table { headings, rows: tasks.iter().map(row).collect() }.sparing(&["WHEN", "PRIORITY"])
 }
 
 /// All about a task that has no run.

@@ -4,9 +4,7 @@ pub(super) mod describe;
 mod wait;
 mod waiting;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
-pub(super) use self::waiting::Waiting;
+pub(super) use self::waiting::{Waiting, without_run};
 use super::each::{self, Targets};
 use super::{Context, Outcome, output, status, text};
 use crate::api::{Affected, Cancel, Code, Page, QueueChanges, Requeue, Result, TaskFilter, TaskState};
@@ -35,9 +33,9 @@ enum Verb {
         /// Only those of this queue
         #[arg(value_parser = each::reference)]
         name: Option<String>,
-        /// Only those in this state
-        #[arg(long, value_parser = PossibleValuesParser::new(["queued", "started", "cancelled"]).try_map(|word| word.parse::<TaskState>()))]
-        state: Option<TaskState>,
+        /// Only those in this state, or with this result
+        #[arg(long, value_parser = ["queued", "started", "cancelled", "exited", "crashed", "stopped", "error", "lost"])]
+        state: Option<String>,
         /// Only those with this label; may be repeated, and all must match
         #[arg(short, long, value_name = "KEY[=VALUE]")]
         label: Vec<String>,
@@ -124,7 +122,7 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     let counted =
         |verb: &str, done: Affected| cx.print(&done, || format!("{verb} {}", text::count(done.tasks, "task")));
     match args.verb {
-        Verb::Ls { name, state, label, quiet } => list(TaskFilter { queue: name, state, label }, quiet, cx).await,
+        Verb::Ls { name, state, label, quiet } => list(name, state, label, quiet, cx).await,
         Verb::Status { name: Some(name) } => {
             let queue = client.queue(&name).await?;
             cx.print(&queue, || describe::queues(std::slice::from_ref(&queue)))
@@ -136,7 +134,12 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
         Verb::Set { queue, parallel, max_queued } => {
             set(&queue.name, QueueChanges { parallel, max_queued, paused: None }).await
         }
-        Verb::Pause(Named { name }) => set(&name, QueueChanges { paused: Some(true), ..Default::default() }).await,
+        Verb::Pause(Named { name }) => {
+            if !cx.json && client.queue(&name).await.is_err_and(|error| error.code == Code::NotFound) {
+                output::warn([&format!("there was no queue {name:?}, so a new one is made and paused")]);
+            }
+            set(&name, QueueChanges { paused: Some(true), ..Default::default() }).await
+        }
         Verb::Resume(Named { name }) => {
             // A mistyped name would otherwise make a queue, and leave the real one paused.
             client.queue(&name).await?;
@@ -158,8 +161,16 @@ pub async fn run(args: Args, cx: &Context) -> Outcome {
     }
 }
 
-async fn list(filter: TaskFilter, quiet: bool, cx: &Context) -> Outcome {
-    let tasks = cx.client()?.tasks(&filter, &Page::default()).await?;
+async fn list(queue: Option<String>, word: Option<String>, label: Vec<String>, quiet: bool, cx: &Context) -> Outcome {
+    let client = cx.client()?;
+    if let Some(name) = &queue {
+        client.queue(name).await?;
+    }
+    let state = word.as_ref().and_then(|word| word.parse::<TaskState>().ok());
+    let mut tasks = client.tasks(&TaskFilter { queue, state, label }, &Page::default()).await?;
+    if word.is_some() && state.is_none() {
+        tasks.retain(|task| task.result.map(|result| result.to_string()) == word);
+    }
     if quiet {
         let ids: Vec<_> = tasks.iter().map(|task| task.id.to_string()).collect();
         return cx.print(&ids, || ids.join("\n"));

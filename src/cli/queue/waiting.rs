@@ -15,14 +15,28 @@ pub struct Waiting {
     pub more: bool,
 }
 
+async fn queues(client: &Client) -> Result<Vec<Queue>> {
+    match client.queues().await {
+        // An older daemon has no such route, and neither has a fleet.
+        Err(error) if matches!(error.code, Code::NotFound | Code::Unsupported) => Ok(Vec::new()),
+        queues => queues,
+    }
+}
+
+/// The tasks with each of `labels` that have no run: those that wait, and those that were cancelled.
+pub async fn without_run(client: &Client, labels: &[String]) -> Result<Vec<Task>> {
+    if queues(client).await?.iter().all(|queue| queue.queued + queue.cancelled == 0) {
+        return Ok(Vec::new());
+    }
+    let filter = TaskFilter { queue: None, state: None, label: labels.to_vec() };
+    let tasks = client.tasks(&filter, &Page::default()).await?;
+    Ok(tasks.into_iter().filter(|task| task.state != TaskState::Started).collect())
+}
+
 impl Waiting {
     /// Reads the tasks that have each of `labels`, or the first `most` of them.
     pub async fn read(client: &Client, labels: &[String], most: Option<u32>) -> Result<Self> {
-        let mut queues = match client.queues().await {
-            // An older daemon has no such route, and neither has a fleet.
-            Err(error) if matches!(error.code, Code::NotFound | Code::Unsupported) => Vec::new(),
-            queues => queues?,
-        };
+        let mut queues = queues(client).await?;
         queues.retain(|queue| queue.queued > 0);
         if queues.is_empty() {
             return Ok(Self::default());

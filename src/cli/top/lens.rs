@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use strum::{Display, EnumIter, IntoEnumIterator};
 
 use super::board::Board;
-use crate::api::{Activity, Run, RunFilter, RunId, State, StateFilter, Time, labels};
+use crate::api::{Activity, Run, RunFilter, RunId, State, StateFilter, Task, Time, labels};
 use crate::cli::tree;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumIter)]
@@ -104,6 +104,15 @@ impl Lens {
         }
         let arranged = tree::arrange(&runs, |run| (run.id, run.parent));
         arranged.into_iter().map(|(branch, run)| Row { branch, run: run.id }).collect()
+    }
+
+    /// Whether each word of the search is somewhere in what is known of the task.
+    pub fn finds(&self, task: &Task) -> bool {
+        let mut facts = vec![task.name.clone(), task.id.to_string(), task.state.to_string(), task.queue.clone()];
+        facts.extend(task.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        facts.extend(task.command.iter().map(|text| text.0.to_string_lossy().into_owned()));
+        let facts = facts.join(" ").to_lowercase();
+        self.search.to_lowercase().split_whitespace().all(|word| facts.contains(word))
     }
 
     fn admits(&self, board: &Board, run: &Run) -> bool {

@@ -32,7 +32,7 @@ pub fn draw(frame: &mut Frame<'_>, top: &mut Top, now: Time) -> TtySize {
     let lens_rows = u16::from(!choices(&top.lens).is_empty());
     let heights = [Length(1), Length(lens_rows), Length(list_rows.saturating_sub(lens_rows)), Fill(1), Length(1)];
     let [summary, lens, list, below, footer] = Layout::vertical(heights).areas(frame.area());
-    let waiting = waiting(&top.waiting);
+    let waiting = waiting(&top.waiting, &top.lens);
     let [list, queued] = Layout::vertical([Fill(1), Length((waiting.len() as u16).min(list.height / 2))]).areas(list);
     frame.render_widget(Paragraph::new(waiting), queued);
     let unseen = nodes::band(top);
@@ -79,7 +79,8 @@ fn summarise(top: &Top) -> Line<'static> {
 }
 
 /// The queues in which tasks wait, and the first of those tasks.
-fn waiting(Waiting { queues, tasks, .. }: &Waiting) -> Vec<Line<'static>> {
+fn waiting(Waiting { queues, tasks, .. }: &Waiting, lens: &Lens) -> Vec<Line<'static>> {
+    let tasks: Vec<_> = tasks.iter().filter(|task| lens.finds(task)).collect();
     let queues: Vec<_> = queues.iter().map(queue::describe::queue).collect();
     let heading = (!tasks.is_empty()).then(|| queues.join("; ").bold().into());
     heading.into_iter().chain(tasks.iter().map(|task| queue::describe::summary(task).dim().into())).collect()

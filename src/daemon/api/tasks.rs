@@ -173,7 +173,7 @@ async fn cancel_task(
         let name = &task.name;
         match task.standing {
             Standing::Queued => runtime.transact(|transaction| transaction.cancel_task(&task, reason, true))?,
-            Standing::Cancelled => {}
+            Standing::Cancelled => runtime.transact(|transaction| transaction.withdraw(&task))?,
             Standing::Running => {
                 return Err(Code::AgentLive.error(format!("{name} has started; end it with `vigil stop {name}`")));
             }

@@ -142,6 +142,11 @@ impl Transaction<'_> {
         self.cancel(task, &TaskRecord { withdrawn, ..task.cancelled(reason, None, self.now) })
     }
 
+    /// Keeps a task that is cancelled already from coming back with its dependency.
+    pub fn withdraw(&mut self, task: &TaskRecord) -> Result<()> {
+        self.replace_task(task, &TaskRecord { withdrawn: true, ..task.clone() }, Vec::new())
+    }
+
     /// Cancels tasks whose dependency has failed, and those after them, until the time is up.
     pub fn cancel_doomed(&mut self, mut doomed: VecDeque<(u64, Wait)>, until: Instant) -> Result<()> {
         while let Some((number, wait)) = doomed.pop_front() {

@@ -18,9 +18,10 @@ use crate::api::{Cursor, Signal};
 use crate::backoff::insist;
 use crate::config::notify::Rule;
 use crate::home::Home;
+use crate::lifecycle::Mono;
 use crate::linux::cgroup::group::{self, Events, Group};
-use crate::linux::child;
 use crate::linux::pidfd::Pidfd;
+use crate::linux::{child, clock};
 
 /// What systemd and an upgrade tell the daemon, and a program that it starts would take for its own.
 const DAEMONS_OWN: [&str; 5] = ["NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_", "JOURNAL_STREAM", "_VIGIL_"];
@@ -41,7 +42,9 @@ pub struct Running {
 /// place: whenever this one dies or is upgraded, the command is neither lost nor repeated.
 pub fn start(setting: &Setting, rule: &Rule, notice: &Notice, bookmark: &Bookmark) -> io::Result<Running> {
     let mut command = describe(&setting.home, rule, notice)?;
-    let cgroup = setting.cgroups.as_ref().map(|all| all.join(format!("{:016x}", crate::random::bits())));
+    // Its name tells a later daemon the deadline.
+    let name = format!("{}-{:016x}", (clock::mono() + rule.timeout).0, crate::random::bits());
+    let cgroup = setting.cgroups.as_ref().map(|all| all.join(name));
     let mut spawn = || {
         let Some(dir) = &cgroup else { return command.spawn() };
         fs::create_dir_all(dir)?;
@@ -124,9 +127,10 @@ pub fn clear(dir: &Path, patience: Duration) {
 }
 
 /// As [`clear`], for a command that an earlier daemon started. After an upgrade it is still this process's child.
-pub fn clear_inherited(dir: &Path, patience: Duration) {
+pub fn clear_inherited(dir: &Path) {
+    let deadline = dir.file_name().and_then(|name| name.to_str()?.split_once('-')?.0.parse().ok());
     let pids = group::pids_below(dir).unwrap_or_default();
     let members: Vec<_> = pids.into_iter().take(4).filter_map(|pid| Pidfd::open(pid).ok()?).collect();
-    clear(dir, patience);
+    clear(dir, Mono(deadline.unwrap_or(0)).since(clock::mono()));
     members.iter().for_each(|member| _ = member.reap_child());
 }

@@ -77,9 +77,8 @@ impl Notifier {
             feed.notified.send_replace(bookmarks.iter().map(|(_, seq)| *seq).collect());
             (runtime.config.notify.clone(), runtime.home.clone(), feed.epoch().to_owned(), cgroups)
         });
-        let patience = rules.iter().map(|rule| rule.timeout).max().unwrap_or(LAST_COMMANDS);
         for dir in group::children(&cgroups).unwrap_or_default() {
-            tokio::spawn(off_thread(move || command::clear_inherited(&dir, patience)));
+            tokio::spawn(off_thread(move || command::clear_inherited(&dir)));
         }
         let may_move = |root: &Path| !rules.is_empty() && root::is_writable(root) && root::can_enter(root);
         let setting =

@@ -298,11 +298,12 @@ impl Runtime {
     ) -> Result<RunId> {
         let previous = self.latest_run(&record.name)?.map(|id| self.find_record(id)).transpose()?.flatten();
         record.attempt = previous.as_ref().map_or(1, |previous| previous.attempt + 1);
+        // A task lasts through its restarts. Waking it is a `start`, which waits for no slot and so takes none.
+        let restarted = previous.as_ref().filter(|previous| previous.life.replacement().is_some());
+        record.task = record.task.or_else(|| restarted?.task.clone());
         let replaced = previous
             .filter(|previous| previous.life.replacement().is_some() || previous.life.is_asleep())
             .map(|previous| Record { life: previous.life.replaced(), ..previous.into_owned() });
-        // A task lasts through its restarts.
-        record.task = record.task.or_else(|| replaced.as_ref()?.task.clone());
         let has_tasks = !self.tasks.schedule.is_empty();
         self.transact(|transaction| {
             replaced.iter().try_for_each(|replaced| transaction.store.update_run(replaced))?;

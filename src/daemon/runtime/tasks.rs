@@ -12,7 +12,7 @@ use crate::crash::crash_point;
 use crate::daemon::auth::Caller;
 use crate::daemon::commit::Change;
 use crate::daemon::watch::Timer;
-use crate::lifecycle::RunId;
+use crate::lifecycle::{Restart, RunId};
 use crate::linux::clock;
 use crate::protocol::keeper::Descriptors;
 use crate::random;
@@ -59,7 +59,7 @@ impl Tasks {
 
 fn no_queue(name: &str) -> Error {
     let shown: String = name.chars().take(200).collect();
-    Code::NotFound.error(format!("there is no queue {shown:?}; see `vigil queue ls`"))
+    Code::NotFound.error(format!("there is no queue {shown:?}; see `vigil queue status`"))
 }
 
 impl Runtime {
@@ -209,9 +209,7 @@ impl Runtime {
             let name = match (self.find_task(reference)?, caller) {
                 (Some(task), _) => Ok(task.name),
                 _ if launch.name.as_ref() == Some(reference) => Ok(reference.clone()),
-                (None, Some(caller)) => {
-                    self.resolve(reference, caller).and_then(|id| Ok(self.record(id)?.name.clone()))
-                }
+                (None, Some(caller)) => self.resolve(reference, caller).and_then(|id| self.agent_to_follow(id)),
                 (None, None) => self.latest_run(reference)?.map(|_| reference.clone()).ok_or(Code::NotFound.error("")),
             };
             names.insert(
@@ -222,6 +220,17 @@ impl Runtime {
             Some(name) => Err(Code::Invalid.error(format!("the dependencies form a cycle: {name} after {name}"))),
             None => Ok(names.into_iter().collect()),
         }
+    }
+
+    /// A dependency is an agent. An earlier run stands for it only if the later ones can be its restarts.
+    fn agent_to_follow(&self, id: RunId) -> Result<String> {
+        let run = self.record(id)?;
+        let name = run.name.clone();
+        if run.life.policy.restart == Restart::Never && self.latest_run(&name)? != Some(id) {
+            let why = format!("{id} is over, and {name} has had a later run; to come after that one, give the name");
+            return Err(Code::Invalid.error(why));
+        }
+        Ok(name)
     }
 
     /// Refuses a manifest's dependency that it does not declare itself, unless there is such an agent or task.

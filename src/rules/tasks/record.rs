@@ -71,6 +71,7 @@ impl Outcome {
             return None;
         }
         let failure = (state != State::Exited).then(|| match (life.failure(), life.cause(), life.exit()) {
+            _ if life.hibernates() => "was hibernated".to_owned(),
             (Some(failure), ..) => format!("could not be launched ({})", failure.message),
             (_, Some(Cause::ExitCode), Some(Exit::Code(code))) => format!("{state} (code {code})"),
             (_, Some(Cause::Signal), Some(Exit::Signal(signal))) => format!("{state} ({signal})"),

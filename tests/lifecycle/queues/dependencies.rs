@@ -82,3 +82,26 @@ fn a_long_chain_is_cancelled_and_brought_back_whole() {
     assert_eq!(vigil.json(&["queue", "status"]), json!([]));
     assert_gapless(&vigil.events());
 }
+
+#[test]
+fn a_task_that_is_cancelled_on_request_after_its_dependency_failed_stays_away() {
+    let vigil = Vigil::started();
+    add(&vigil, "build", &["--label", "batch=1"], "test -e fixed");
+    add(&vigil, "ship", &["--after", "build", "--label", "batch=1"], "");
+    assert_eq!(finish(&vigil, "q"), 1);
+    assert_eq!(vigil.json(&["queue", "ls", "--state", "crashed"]).each("name"), ["build"]);
+    vigil.ok(&["queue", "cancel", "ship"]);
+    fs::write(vigil.path("fixed"), "").unwrap();
+    assert_fields(&vigil.json(&["queue", "retry", "q"]), json!({"tasks": 1, "left": 1}));
+    assert_eq!((finish(&vigil, "q"), ran(&vigil)), (1, "build build".into()));
+    assert!(vigil.cli(&["wait", "-l", "batch=1"]).exits(125).err().contains("ship was cancelled"));
+}
+
+#[test]
+fn a_later_run_of_the_same_name_does_not_stand_in_for_a_run() {
+    let vigil = Vigil::started();
+    let failed = vigil.detach(&["--name", "build"], "exit 1");
+    vigil.wait(failed.id());
+    vigil.ok(&["run", "--name", "build", "--", "true"]);
+    assert!(vigil.refused(&["run", "-d", "--after", failed.id(), "--", "true"], "invalid").contains("a later run"));
+}

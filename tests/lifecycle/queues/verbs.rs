@@ -61,3 +61,18 @@ fn queue_wait_and_top_show_a_queues_progress_on_a_terminal() {
     assert_eq!(wait.expect_screen("q: 2 exited").trim(), "q: 2 exited");
     assert!(wait.status().success());
 }
+
+#[test]
+fn a_mistyped_queue_is_pointed_out() {
+    let vigil = Vigil::started();
+    assert!(vigil.refused(&["queue", "ls", "nigth"], "not_found").contains("vigil queue status"));
+    assert!(vigil.cli(&["queue", "pause", "nigth"]).ok().err().contains("there was no queue"));
+    assert_eq!(vigil.cli(&["queue", "pause", "nigth"]).ok().err(), "");
+}
+
+#[test]
+fn a_narrow_terminal_shows_why_a_task_waits() {
+    let vigil = Vigil::started().with_env("TERM", "xterm");
+    ["first", "second"].iter().for_each(|name| drop(add(&vigil, name, &[], "exec sleep 3600")));
+    vigil.pty(&["queue", "ls"]).expect_screen("it waits for a slot (1 of 1 in use)");
+}
