@@ -102,12 +102,15 @@ pub fn is_kernel_thread(pid: u32) -> io::Result<bool> {
     Ok(stat(pid)?.is_some_and(|stat| stat.flags & PF_KTHREAD != 0))
 }
 
-/// Whether the process has begun to exit, or has a SIGKILL waiting.
+/// Whether the process has begun to exit, or has a KILL waiting, or a TERM that it does nothing about.
+///
+/// The kernel turns such a TERM into KILL at once, unless the process is frozen or has another signal to see to.
 pub fn is_dying(pid: u32) -> bool {
-    const PF_EXITING: u32 = 0x4;
+    const PF_EXITING_OR_SIGNALED: u32 = 0x4 | 0x400;
+    const FATAL: u64 = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGTERM - 1);
     let status = procfs::process::Status::from_file(format!("/proc/{pid}/status"));
-    let killed = status.is_ok_and(|status| (status.sigpnd | status.shdpnd) & (1 << (libc::SIGKILL - 1)) != 0);
-    killed || stat(pid).is_ok_and(|stat| stat.is_none_or(|stat| stat.flags & PF_EXITING != 0))
+    let killed = status.is_ok_and(|it| (it.sigpnd | it.shdpnd) & !(it.sigblk | it.sigign | it.sigcgt) & FATAL != 0);
+    killed || stat(pid).is_ok_and(|stat| stat.is_none_or(|stat| stat.flags & PF_EXITING_OR_SIGNALED != 0))
 }
 
 /// A process's parent and arguments.

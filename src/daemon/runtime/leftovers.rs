@@ -45,7 +45,8 @@ fn describe(pids: Vec<u32>) -> Vec<LeftBehind> {
     let one = |pid| {
         let read = commands.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
         let arguments = read.and_then(|(of, arguments)| arguments.filter(|_| of == pid));
-        let command = arguments.or_else(|| Some(vec![process::stat(pid).ok()??.comm.into()]))?;
+        let name = || Some(vec![process::stat(pid).ok()??.comm.into()]).filter(|_| !process::is_dying(pid));
+        let command = arguments.or_else(name)?;
         Some(LeftBehind { pid, command: command.into_iter().map(Text).collect() })
     };
     pids.into_iter().filter_map(one).collect()
