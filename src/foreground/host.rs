@@ -10,7 +10,7 @@ use rustix::process::getppid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::api::{Result, Run, RunId, Signal, WrapReport};
+use crate::api::{Exit, Result, Run, RunId, Signal, WrapReport};
 use crate::client::{Client, Request, Retry, run_path};
 use crate::linux::pidfd::Pidfd;
 use crate::linux::{process, reactor};
@@ -55,6 +55,14 @@ impl Host {
         self.0
             .iter()
             .any(|(pid, pidfd)| process::is_dying(*pid) && is_visible(*pid) || super::relay::is_readable(pidfd))
+    }
+
+    /// Whether it is known to have exited with 0.
+    pub fn has_succeeded(&self) -> bool {
+        self.0.iter().filter(|(_, pidfd)| super::relay::is_readable(pidfd)).any(|(pid, pidfd)| {
+            let exit = pidfd.get_ref().try_clone().and_then(|pidfd| process::exit_of(&pidfd.into(), *pid));
+            matches!(exit, Ok(Some(Exit::Code(0))))
+        })
     }
 
     pub async fn died(&self) {

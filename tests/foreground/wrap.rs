@@ -147,6 +147,20 @@ fn a_kept_agent_outlives_its_hosts_and_the_daemon_until_one_closes_it() {
 }
 
 #[test]
+fn a_host_that_closes_its_pipes_as_it_fails_has_died() {
+    let v = Vigil::started();
+    let script = "mkfifo in$1; vigil wrap --name=a --keep -- sh -c \"$0\" <in$1 & exec 3>in$1
+        read -r line; echo $line >&3; read -r _; exec 3>&-; exit $1";
+    for (code, said) in [("1", "1 line\n"), ("2", "2 line\n")] {
+        let mut host = v.shell(script).arg(NUMBERING).arg(code).job();
+        host.write("line\n");
+        host.expect(said);
+        host.finish();
+    }
+    assert_eq!(wrap(&v, &["--keep"], "exit 9").finish().ok().out(), "closed\n");
+}
+
+#[test]
 fn a_kept_agent_that_nobody_comes_back_for_is_stopped_also_by_the_next_daemon() {
     let v = Vigil::started();
     let host = host(&v, "--keep --keep-for=500ms", "echo up; exec sleep 3600");

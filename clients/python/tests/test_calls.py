@@ -20,6 +20,7 @@ class Calls(Case):
         run = vigil.launch(SLEEP, name=name, labels={"role": "x&y=z é"}, grace=timedelta(seconds=1))
         vigil.launch(SLEEP)
         self.assertEqual([found["id"] for found in vigil.runs(label=["role=x&y=z é"], live=True)], [run["id"]])
+        self.assertEqual([len(vigil.runs(label={"role": value})) for value in ("x&y=z é", "other")], [1, 0])
         self.assertEqual([vigil.pause(name)["state"], vigil.resume(name)["state"]], ["paused", "running"])
         self.assertRaises(TimeoutError, vigil.wait, name, timeout=0.01)
         self.assertEqual(vigil.restart(name)["attempt"], 2)

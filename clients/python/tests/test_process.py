@@ -6,7 +6,7 @@ import signal
 from subprocess import DEVNULL
 
 from harness import PATIENCE, Case, Held
-from vigil_client import Superseded
+from vigil_client import Invalid, Superseded
 
 
 class Spawn(Case):
@@ -106,3 +106,20 @@ class Spawn(Case):
         self.assertEqual((await second.communicate(b"2\n"), second.returncode), ((b"a 2\n", b""), 4))
         with self.assertRaisesRegex(FileNotFoundError, "no-such-program"):
             await self.aio.spawn_or_take_over("no-such-program", name="missing")
+        with self.assertRaises(Invalid):
+            await self.aio.spawn_or_take_over("cat", name="a b")
+
+    async def test_a_superseded_driver_reads_no_more_and_a_detached_one_waits_no_more(self):
+        first = await self.aio.spawn(["cat"], name="echo", acknowledge="manual")
+        first.stdin.write(b"one\n")
+        self.assertEqual(await first.stdout.readline(), b"one\n")
+        second = await self.aio.take_over("echo", stdout_offset=4)
+        second.stdin.write(b"two\n")
+        self.assertEqual(await second.stdout.readline(), b"two\n")
+        with self.assertRaises(Superseded):
+            await first.stdout.readline()
+        waiting = asyncio.create_task(second.wait())
+        await asyncio.sleep(0)
+        await second.detach()
+        with self.assertRaisesRegex(RuntimeError, "was detached"):
+            await waiting

@@ -25,6 +25,7 @@ use crate::linux::outlet::{Inlet, Outlet};
 /// With this much waiting for one side, nothing more is read from the other.
 const BACKLOG_BYTES: usize = 1 << 20;
 /// A host that closes stdout has this long to close stdin too, or to send a signal. Otherwise it has let go.
+/// One that closes stdin has this long to crash: after an uncaught exception, Python closes its pipes and then exits.
 const CLOSING: Duration = Duration::from_millis(250);
 /// An agent that nobody reads any more has this long to exit at the end of its input, before it is stopped.
 const OWN_EXIT: Duration = Duration::from_secs(1);
@@ -61,6 +62,8 @@ pub struct Relay<'a> {
     receipts: watch::Sender<[u64; 2]>,
     /// None once the host's input has ended.
     inlet: Option<Inlet>,
+    /// When to pass that end on.
+    input_ends_at: Option<Instant>,
     /// None once nobody reads it.
     outlet: Option<Outlet>,
     offer: Option<Offer>,
@@ -96,6 +99,7 @@ impl<'a> Relay<'a> {
             writer,
             receipts: streams::receipts(client, run.id, writer),
             inlet: stdin.map(Inlet::new),
+            input_ends_at: None,
             outlet: stdout.map(Outlet::new).transpose().map_err(setup_failed)?,
             offer: None,
             sending: None,
@@ -168,6 +172,10 @@ impl<'a> Relay<'a> {
                 run = &mut ended, if self.exit.is_none() => {
                     self.exit = Some(CommandExit::of_run(&run?)?);
                     self.outlet.iter().for_each(Outlet::widen);
+                    None
+                }
+                () = due(self.input_ends_at.map(|at| (at, ()))) => {
+                    self.end_input();
                     None
                 }
                 () = due(self.unread_at.map(|at| (at, ()))) => self.take_closed_output(),
@@ -294,9 +302,16 @@ impl<'a> Relay<'a> {
             return Some(End::Left);
         } else {
             self.inlet = None;
-            self.apply(Event::InputEnded);
+            self.input_ends_at = Some(Instant::now() + if self.is_dismissed { Duration::ZERO } else { CLOSING });
         }
         None
+    }
+
+    /// Passes on the end of the host's input, if that has come.
+    fn end_input(&mut self) {
+        if self.input_ends_at.take().is_some() {
+            self.apply(Event::InputEnded);
+        }
     }
 
     fn take_closed_output(&mut self) -> Option<End> {
@@ -362,6 +377,7 @@ impl<'a> Relay<'a> {
         } else if let Some(exit) = self.exit {
             return caught.ends().then_some(End::Finished(exit));
         }
+        self.end_input();
         self.is_dismissed |= host::is_cancel(caught.signal);
         host::note_signal(self.client, self.run.id, caught.signal).await;
         if !self.main.as_ref().is_some_and(|main| main.signal_group(caught.signal)) {
@@ -378,6 +394,9 @@ impl<'a> Relay<'a> {
     /// Leaves the agent for the next host, with all that this one had written.
     async fn leave(&mut self) -> Result<()> {
         self.close_outlet();
+        if self.host.has_succeeded() {
+            self.end_input();
+        }
         // A child of the host may hold the pipe and go on writing, so only what a pipe can hold is read.
         for _ in 0..64 {
             match self.inlet.as_ref().and_then(Inlet::try_read).filter(|bytes| !bytes.is_empty()) {

@@ -39,11 +39,12 @@ class Process:
 
     async def wait(self) -> int:
         """Waits for the main process, and gives its exit code or minus its signal. vigil then ends what it left."""
-        if self._exit.cancelling():
-            raise RuntimeError(f"{self.run['name']} was detached; take it over again, or use AsyncVigil.wait")
         while self._signals:
             await asyncio.shield(self._signals.pop(0))
-        return await asyncio.shield(self._exit)
+        await asyncio.wait([self._exit])
+        if self._exit.cancelled():
+            raise RuntimeError(f"{self.run['name']} was detached; take it over again, or use AsyncVigil.wait")
+        return self._exit.result()
 
     async def communicate(self, input: bytes | None = None) -> tuple[bytes, bytes]:
         """Writes `input`, ends stdin, and reads both outputs until no process of the run is left."""

@@ -161,8 +161,9 @@ class Reader:
             return False
         if self._automatic:
             await self.acknowledge(dealt_with)
+        offset = self.offset + len(self._buffer)
         chunks = self._chunks or self._calls.output(
-            self._run, stream=self._stream, offset=self.offset + len(self._buffer), follow=True, peek=True
+            self._run, stream=self._stream, offset=offset, follow=True, peek=True, writer=self._writer
         )
         # A generator does not outlive an exception, a cancellation included, so the next read begins another.
         self._chunks = None

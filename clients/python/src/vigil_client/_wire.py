@@ -66,8 +66,15 @@ def body(fields: Mapping[str, Any]) -> bytes:
     return json.dumps(plain, allow_nan=False).encode()
 
 
+def _parameter(value: Any) -> Any:
+    # `launch` takes labels as a mapping, of which a filter would otherwise send only the keys.
+    if isinstance(value, Mapping):
+        return [f"{key}={it}" for key, it in value.items()]
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 def target(path: str, query: Mapping[str, Any]) -> str:
-    pairs = [(name, str(it).lower() if isinstance(it, bool) else it) for name, it in given(query).items()]
+    pairs = [(name, _parameter(it)) for name, it in given(query).items()]
     return f"{path}?{urlencode(pairs, doseq=True, quote_via=quote)}" if pairs else path
 
 

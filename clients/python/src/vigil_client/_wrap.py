@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 from . import _wire
 from ._connection import Connection
 from ._streams import LINE_BYTES
-from .errors import _launch_failed
+from .errors import _launch_failed, _refusal
 from .types import Argument, Duration, Run
 
 
@@ -82,6 +82,7 @@ async def keep(
                 lambda: asyncio.subprocess.SubprocessStreamProtocol(LINE_BYTES, loop),
                 *words,
                 f"--report-fd={theirs}",
+                "--json",
                 "--",
                 *map(os.fsencode, command),
                 cwd=cwd,
@@ -103,7 +104,11 @@ async def keep(
     if not line:
         _, why = await process.communicate()
         number = {126: errno.EACCES, 127: errno.ENOENT}.get(process.returncode or 0)
-        raise _launch_failed(why.decode(errors="replace").strip(), None, number)
+        try:
+            body = json.loads(why)
+        except ValueError:
+            raise _launch_failed(why.decode(errors="replace").strip(), None, number) from None
+        raise _refusal({**body, "run": {"errno": number}})
     told = json.loads(line)
     process.run, process.taken_over = told["run"], told["taken_over"]
     return process

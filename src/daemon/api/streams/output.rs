@@ -98,6 +98,7 @@ impl Reading {
         if self.offset >= self.length {
             return Ok(None);
         }
+        self.query.writer.map(|number| self.source.check_writer(number)).transpose()?;
         tokio::task::yield_now().await;
         let chunk = self.reader.read(self.offset).map_err(|error| self.source.unusable(&error))?;
         let Some(Chunk { bytes, .. }) = chunk.filter(|chunk| chunk.offset == self.offset) else {
