@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -54,6 +54,7 @@ pub fn run(Args { agent, approvals, remove, file }: Args, cx: &Context) -> Outco
     let wanted = if remove { Vec::new() } else { settings::handlers(agent, &settings::program()?, approvals) };
     let mut document = read(agent, &file)?;
     let before = document.text().to_owned();
+    let answered = settings::found(&document.value(), agent).iter().any(|found| found.command.approvals);
     settings::merge(&mut document, agent, &wanted).map_err(|why| unusable(&file, why))?;
     let changed = document.text() != before;
     if changed {
@@ -74,6 +75,8 @@ pub fn run(Args { agent, approvals, remove, file }: Args, cx: &Context) -> Outco
     });
     let notes = [
         (approvals && !answers).then(|| format!("no hook of {product} can answer an approval; use `vigil attach`")),
+        (answered && !approvals && !remove)
+            .then(|| "vigil no longer answers its approvals; add --approvals for that".into()),
         switched_off(agent, &document).filter(|_| !remove).map(|switch| format!("{switch}, so no hook runs")),
         (changed && !remove && !habits.after_setup.is_empty()).then(|| habits.after_setup.to_owned()),
     ];
@@ -124,8 +127,10 @@ fn write(file: &Path, text: &str) -> io::Result<()> {
     let mut new = fs::File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let mut fill = || {
         if let Some(old) = &old {
-            std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid()))?;
-            new.set_permissions(old.permissions())?;
+            fchown(&new, Some(old.uid()), None)?;
+            // A user cannot give a file to a group that they are not in. The group that it has instead gets no rights.
+            let kept = if fchown(&new, None, Some(old.gid())).is_ok() { 0o7777 } else { 0o707 };
+            new.set_permissions(fs::Permissions::from_mode(old.mode() & kept))?;
         }
         new.write_all(text.as_bytes())?;
         new.sync_all()?;

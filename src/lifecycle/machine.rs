@@ -74,6 +74,8 @@ enum Sleep {
     Asleep,
     /// Its agent has a newer run.
     Woken,
+    /// It resumes a hibernated run. If it cannot be launched, the agent is still asleep.
+    Waking,
 }
 
 /// The run's processes are being ended.
@@ -180,7 +182,7 @@ impl Life {
             Observation::Waiting(waiting) => self.waiting = waiting && self.idle.is_some(),
             Observation::Work(work) => self.quiet.iter_mut().for_each(|quiet| quiet.work = work),
             Observation::Progress => self.quiet.iter_mut().for_each(|quiet| quiet.progress(now.mono)),
-            Observation::Hibernate => self.sleep = self.sleep.or(self.is_undisturbed().then_some(Sleep::Asleep)),
+            Observation::Hibernate => self.sleep = self.is_undisturbed().then_some(Sleep::Asleep).or(self.sleep),
             Observation::Oom { kills, main_dying } if kills > self.oom_kills => {
                 self.oom_kills = kills;
                 self.oom_took_main |= main_dying && (!self.main_has_ended() || self.rest == Rest::Settling);
@@ -510,14 +512,17 @@ impl Life {
         self.cancelled_by
     }
 
-    /// Whether its stop, under way or over, is a hibernation.
+    /// Whether its stop, under way or over, is a hibernation, or it has failed to end one.
     pub fn hibernates(&self) -> bool {
-        self.sleep.is_some() && matches!(self.state, State::Stopping | State::Stopped | State::Lost)
+        match self.sleep {
+            Some(Sleep::Waking) => self.state == State::Error && self.replacement().is_none(),
+            sleep => sleep.is_some() && matches!(self.state, State::Stopping | State::Stopped | State::Lost),
+        }
     }
 
     /// Whether it is hibernated, and still its agent's latest run.
     pub fn is_asleep(&self) -> bool {
-        self.sleep == Some(Sleep::Asleep) && self.hibernates() && !self.state.is_live()
+        self.sleep != Some(Sleep::Woken) && self.hibernates() && !self.state.is_live()
     }
 
     /// Whether a deadline goes by its items.
@@ -527,6 +532,12 @@ impl Life {
 
     /// The same life once its agent has a newer run.
     pub fn replaced(&self) -> Self {
-        Self { replacement: None, sleep: self.sleep.map(|_| Sleep::Woken), ..self.clone() }
+        let sleep = self.sleep.filter(|sleep| *sleep != Sleep::Waking).map(|_| Sleep::Woken);
+        Self { replacement: None, sleep, ..self.clone() }
+    }
+
+    /// The same new life, as one that resumes a hibernated run.
+    pub fn waking(self) -> Self {
+        Self { sleep: Some(Sleep::Waking), ..self }
     }
 }

@@ -35,7 +35,7 @@ fn hook_settings_and_suggested_commands_carry_the_option() {
     let settings = vigil.cli(&["hook", "claude", "--home", name, "--print-config"]).ok().json();
     let command = settings["hooks"]["UserPromptSubmit"][0]["hooks"][0].text("command");
     let words = shlex::split(command).unwrap();
-    assert_eq!(words[1..], ["--home", vigil.home.to_str().unwrap(), "hook", "claude"]);
+    assert_eq!(words[1..], ["--home", vigil.home.to_str().unwrap(), "hook", "claude", "||", "true"]);
 }
 
 /// Only root can write among another user's files. Anyone else is given a directory of a third user, if there is one.

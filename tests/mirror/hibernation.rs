@@ -81,6 +81,25 @@ fn a_hibernated_task_gives_up_its_slot_and_wakes_outside_its_queue() {
 }
 
 #[test]
+fn a_wake_that_cannot_launch_leaves_the_agent_hibernated() {
+    let directory = tempfile::tempdir().unwrap();
+    let agent = StandIn::launch("codex", &[], &["--cwd", directory.path().to_str().unwrap()]);
+    let vigil = &agent.vigil;
+    agent.converse();
+    vigil.ok(&["hibernate", "a"]);
+    std::fs::remove_dir(&directory).unwrap();
+    vigil.refused(&["send", "a", "early"], "launch_failed");
+    vigil.post("/v1/prune", json!({})).expect(200);
+    assert_fields(&vigil.inspect("a"), json!({"state": "error", "hibernated": true}));
+
+    std::fs::create_dir(&directory).unwrap();
+    vigil.ok(&["send", "a", "wake up"]);
+    assert_eq!(arguments(&vigil.inspect("a")), ["resume", "s", "--model", "m"]);
+    assert_eq!(vigil.json(&["stop", "a"])["hibernated"], false);
+    assert_eq!(vigil.post("/v1/prune", json!({})).expect(200)["runs"], 2);
+}
+
+#[test]
 fn only_idle_time_counts_towards_hibernate_after() {
     let vigil = Vigil::started();
     std::fs::write(vigil.path("gemini"), "sleep 3600").unwrap();

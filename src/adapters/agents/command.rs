@@ -1,7 +1,6 @@
 //! Finding an agent in a command line, and taking its arguments apart.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use super::Agent;
 use crate::api::Text;
@@ -20,24 +19,31 @@ fn names(word: &str, agent: Agent) -> bool {
     (stem || is_launcher) && !word.starts_with('-') && !word.contains('=') && !file.contains(char::is_whitespace)
 }
 
-/// The string of `sh -c STRING`.
-fn script(command: &[Text]) -> Option<&str> {
-    let [shell, flag, script] = command else { return None };
-    let is_shell = matches!(Path::new(&shell.0).file_name()?.to_str()?, "sh" | "bash" | "dash" | "zsh");
-    script.0.to_str().filter(|_| is_shell && matches!(flag.as_bytes(), b"-c" | b"-lc"))
+/// The place and the text of the string in `sh -c STRING`, whatever launcher and other options the shell has.
+fn script(command: &[Text]) -> Option<(usize, &str)> {
+    let words = words(command);
+    let is_shell =
+        |word: &&str| matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh" | "ksh" | "fish"));
+    let (mut at, mut has_string) = (words.iter().position(is_shell)? + 1, false);
+    while let Some(option) = words.get(at).filter(|word| word.starts_with(['-', '+'])) {
+        let letters = if option.starts_with("--") { "" } else { option };
+        has_string |= letters.contains('c');
+        at += if letters.ends_with(['o', 'O']) { 2 } else { 1 };
+    }
+    Some((at, *words.get(at)?)).filter(|_| has_string)
 }
 
 /// Whether a shell string that is the command has the agent's name anywhere in it.
 pub fn script_mentions(command: &[Text], agent: Agent) -> bool {
     let parts = |letter: char| letter.is_whitespace() || ";&|()'\"".contains(letter);
-    script(command).is_some_and(|script| script.split(parts).any(|word| names(word, agent)))
+    script(command).is_some_and(|(_, script)| script.split(parts).any(|word| names(word, agent)))
 }
 
 /// A command that runs an agent, split after the agent's name.
 pub struct Invocation {
     launcher: Vec<Text>,
     pub arguments: Vec<Text>,
-    /// The shell and its flag, if the command is a shell string.
+    /// What comes before the string, if the command is a shell string.
     shell: Option<Vec<Text>>,
 }
 
@@ -45,11 +51,18 @@ impl Invocation {
     /// A shell string counts only if it is a single command in which the shell has nothing to expand.
     pub fn of(command: &[Text], agent: Agent) -> Option<Self> {
         let (mut launcher, shell) = match script(command) {
-            Some(script) if script.contains(|letter| ";&|<>()$`*?~#{[\n".contains(letter)) => return None,
-            Some(script) => (shlex::split(script)?.into_iter().map(Text::from).collect(), Some(command[..2].to_vec())),
+            Some((at, _)) if at + 1 < command.len() => return None,
+            Some((_, script)) if script.contains(|letter| ";&|<>()$`*?~#{[\n".contains(letter)) => return None,
+            Some((at, script)) => {
+                (shlex::split(script)?.into_iter().map(Text::from).collect(), Some(command[..at].to_vec()))
+            }
             None => (command.to_vec(), None),
         };
-        let at = words(&launcher).iter().position(|word| names(word, agent))?;
+        let all = words(&launcher);
+        let first = all.iter().position(|word| names(word, agent))?;
+        // A launcher's argument can look like the agent, as in `flock claude.lock claude`.
+        let is_exact = |word: &&str| names(word, agent) && word.rsplit('/').next() == Some(agent.into());
+        let at = all.iter().position(is_exact).filter(|_| first > 0).unwrap_or(first);
         Some(Self { arguments: launcher.split_off(at + 1), launcher, shell })
     }
 

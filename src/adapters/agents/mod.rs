@@ -7,6 +7,8 @@ mod gemini;
 
 use std::path::{Path, PathBuf};
 
+use strum::IntoEnumIterator;
+
 pub use self::claude::{PrefixedString, prefixed_string};
 use self::command::{Invocation, Rewritten};
 use super::hook::Event;
@@ -128,13 +130,21 @@ pub fn variable(launch: &Launch) -> Option<(&'static str, &'static str)> {
     codex::variable(&launch.command)
 }
 
-/// How the work of this launch would leave its run, each with the fix.
+/// How the work of this launch would leave its run, or could not be resumed, each with the fix.
 pub fn warnings(launch: &Launch) -> Vec<String> {
-    [claude::warning(launch), codex::warning(launch), tmux_warning(launch)]
+    [claude::warning(launch), codex::warning(launch), tmux_warning(launch), hibernation_warning(launch)]
         .into_iter()
         .flatten()
         .map(Into::into)
         .collect()
+}
+
+fn hibernation_warning(launch: &Launch) -> Option<&'static str> {
+    let is_unnamed = |agent| Invocation::of(&launch.command, agent).is_none();
+    (launch.hibernate_after.is_some() && Agent::iter().all(is_unnamed)).then_some(
+        "--hibernate-after has no effect, since vigil could not resume this command; \
+         launch the agent itself, with --cwd for its directory",
+    )
 }
 
 fn tmux_warning(launch: &Launch) -> Option<&'static str> {

@@ -32,6 +32,9 @@ fn a_resumed_command_keeps_its_options_and_loses_its_first_prompt_and_its_earlie
             "node /n/node_modules/@a/claude-code/cli.cjs --resume ID",
         ),
         ("claude", "sh -c \"A='b c' claude 'fix it' -n 'x y'\"", "sh -c \"A='b c' claude --resume ID -n 'x y'\""),
+        ("claude", "env A=1 bash -eo pipefail -ic claude", "env A=1 bash -eo pipefail -ic 'claude --resume ID'"),
+        ("claude", "sh /bin/claude -c go", "sh /bin/claude --resume ID"),
+        ("claude", "flock claude.lock claude go", "flock claude.lock claude --resume ID"),
         ("codex", "codex -m o9 --search 'fix it'", "codex resume ID -m o9 --search"),
         ("codex", "codex resume --last -c a=b", "codex resume ID -c a=b"),
         ("codex", "/bin/codex.js fork OLD go", "/bin/codex.js resume ID"),
@@ -57,6 +60,7 @@ fn a_command_that_might_not_pass_the_conversation_on_is_refused() {
         ("claude", "./agent.sh"),
         ("claude", "sh -c 'cd a && claude'"),
         ("claude", "sh -c 'claude \"$PROMPT\"'"),
+        ("claude", "sh -c claude name"),
         ("codex", "codex app-server"),
         ("gemini", "gemini --acp"),
         ("cursor", "cursor"),
@@ -67,7 +71,7 @@ fn a_command_that_might_not_pass_the_conversation_on_is_refused() {
 
 #[test]
 fn only_a_codex_that_would_use_the_shared_server_gets_the_variable() {
-    for line in ["codex", "codex -m o9 'fix it'", "npx @openai/codex resume", "sh -c 'cd a && codex'"] {
+    for line in ["codex", "codex -m o9 'fix it'", "npx @openai/codex resume", "bash -e -ic 'cd a && codex'"] {
         assert!(variable(&launch(line)).is_some() && warnings(&launch(line)).is_empty(), "{line}");
     }
     for line in ["codex --no-daemon", "codex exec go", "codex app-server", "claude 'ask codex'", "codexes", "sh -c ls"]
@@ -86,6 +90,8 @@ fn work_that_would_leave_the_run_is_warned_of_with_its_fix() {
     ] {
         assert!(matches!(&warnings(&launch(line))[..], [warning] if warning.contains(fix)), "{line}");
     }
+    let napping = |line| Launch { hibernate_after: "1m".parse().ok(), ..launch(line) };
+    assert_eq!([warnings(&napping("sh -c 'cd a && claude'")).len(), warnings(&napping("claude")).len()], [1, 0]);
     assert!(warnings(&launch("tmux -L own new claude")).is_empty() && warnings(&launch("tmux ls")).is_empty());
 }
 

@@ -141,6 +141,10 @@ impl Document {
         })
     }
 
+    pub fn has_comment(&self, path: &[Place]) -> bool {
+        self.find(path).is_some_and(|value| self.text[value.clone()] != self.bare[value])
+    }
+
     /// The white space that the line with `at` in it begins with.
     fn indent_at(&self, at: usize) -> &str {
         let line = &self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..at];

@@ -56,6 +56,8 @@ pub struct HookCommand {
     pub agent: Agent,
     pub approvals: bool,
     pub never_fails: bool,
+    /// Whether the user has given it a time-out of their own.
+    is_tuned: bool,
 }
 
 impl HookCommand {
@@ -63,16 +65,25 @@ impl HookCommand {
         let all = shlex::split(command)?;
         let all: Vec<_> = all.iter().map(String::as_str).collect();
         let words = all.strip_suffix(&NEVER_FAILS).unwrap_or(&all);
-        let ([program, "--home", _, "hook", agent, options @ ..] | [program, "hook", agent, options @ ..]) = words
+        let variables = words.iter().take_while(|word| word.starts_with("VIGIL_HOOK_TIMEOUT=")).count();
+        let ([program, "--home", _, "hook", agent, options @ ..] | [program, "hook", agent, options @ ..]) =
+            &words[variables..]
         else {
             return None;
         };
         let is_this_binary = || std::env::current_exe().is_ok_and(|binary| binary == Path::new(program));
         let is_vigil = Path::new(program).file_name()?.to_str()?.starts_with("vigil") || is_this_binary();
-        (is_vigil && matches!(options, [] | ["--approvals"])).then_some(Self {
+        let others: Vec<_> = options.iter().copied().filter(|option| *option != "--approvals").collect();
+        let is_plain = match others[..] {
+            [] | ["--timeout", _] => true,
+            [option] => option.starts_with("--timeout="),
+            _ => false,
+        };
+        (is_vigil && is_plain).then_some(Self {
             program: (*program).to_owned(),
             agent: agent.parse().ok()?,
-            approvals: !options.is_empty(),
+            approvals: others.len() < options.len(),
+            is_tuned: variables + others.len() > 0,
             never_fails: words.len() < all.len(),
         })
     }
@@ -128,7 +139,11 @@ pub fn merge(document: &mut Document, agent: Agent, wanted: &[(&str, Value)]) ->
         let settings = document.value();
         let all = found(&settings, agent);
         let is_right = |one: &Found| {
-            !one.is_narrowed && wanted.iter().any(|(event, handler)| *event == one.event && *handler == one.handler)
+            let tuned = |handler: &Value| {
+                Some(HookCommand { is_tuned: true, ..HookCommand::parse(handler["command"].as_str()?)? })
+            };
+            let fits = |handler: &Value| *handler == one.handler || tuned(handler).as_ref() == Some(&one.command);
+            !one.is_narrowed && wanted.iter().any(|(event, handler)| *event == one.event && fits(handler))
         };
         let repeats = |at: usize| all[..at].iter().any(|earlier| earlier.event == all[at].event);
         let Some(Found { event, place: (group, at), .. }) =
@@ -136,7 +151,7 @@ pub fn merge(document: &mut Document, agent: Agent, wanted: &[(&str, Value)]) ->
         else {
             break;
         };
-        // What holds nothing but this handler goes with it.
+        // What holds nothing but this handler, not even a comment, goes with it.
         let groups = &settings["hooks"][event];
         let sizes = [groups[group]["hooks"].as_array().map(Vec::len), groups.as_array().map(Vec::len)];
         let depth = match (sizes, settings["hooks"].as_object().map(Map::len)) {
@@ -145,9 +160,9 @@ pub fn merge(document: &mut Document, agent: Agent, wanted: &[(&str, Value)]) ->
             ([Some(1), _], _) => 3,
             _ => 5,
         };
-        document
-            .remove(&[Key("hooks"), Key(event), Index(*group), Key("hooks"), Index(*at)][..depth])
-            .ok_or_else(lost)?;
+        let path = [Key("hooks"), Key(event), Index(*group), Key("hooks"), Index(*at)];
+        let depth = (depth..4).find(|depth| !document.has_comment(&path[..*depth])).unwrap_or(5);
+        document.remove(&path[..depth]).ok_or_else(lost)?;
     }
     for (event, handler) in wanted {
         let (settings, group) = (document.value(), json!({ "hooks": [handler] }));
@@ -192,6 +207,17 @@ mod tests {
             assert_eq!(merged(&once, &wanted), once);
             assert_eq!(merged(&once, &[]), text);
         }
+    }
+
+    #[test]
+    fn a_users_time_out_and_comment_are_kept() {
+        let wanted = [("AfterAgent", json!({"command": "vigil hook gemini"}))];
+        for command in ["VIGIL_HOOK_TIMEOUT=5s vigil hook gemini", "vigil hook gemini --timeout 10s"] {
+            let text = json!({"hooks": {"AfterAgent": [{"hooks": [{"command": command}]}]}}).to_string();
+            assert_eq!([merged(&text, &wanted), merged(&text, &[])], [text.as_str(), "{}"]);
+        }
+        let undone = merged(&merged("{\"hooks\": { // later\n}}", &wanted), &[]);
+        assert!(undone.contains("// later") && !undone.contains("vigil"), "{undone}");
     }
 
     #[test]

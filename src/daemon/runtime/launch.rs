@@ -301,6 +301,9 @@ impl Runtime {
         // A task lasts through its restarts. Waking it is a `start`, which waits for no slot and so takes none.
         let restarted = previous.as_ref().filter(|previous| previous.life.replacement().is_some());
         record.task = record.task.or_else(|| restarted?.task.clone());
+        if record.session.is_some() && previous.as_ref().is_some_and(|previous| previous.life.is_asleep()) {
+            record.life = record.life.waking();
+        }
         let replaced = previous
             .filter(|previous| previous.life.replacement().is_some() || previous.life.is_asleep())
             .map(|previous| Record { life: previous.life.replaced(), ..previous.into_owned() });

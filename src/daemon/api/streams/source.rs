@@ -233,6 +233,12 @@ impl Source {
     }
 
     pub fn ended(&self) -> Error {
-        Code::NotRunning.error(format!("{} has ended; `vigil start` launches it again", self.name))
+        let resumable = self.daemon.peek(|runtime| runtime.record(self.id).is_ok_and(|run| run.session.is_some()));
+        let advice = if resumable {
+            "`vigil start --resume` continues its conversation"
+        } else {
+            "`vigil start` launches it again"
+        };
+        Code::NotRunning.error(format!("{} has ended; {advice}", self.name))
     }
 }
