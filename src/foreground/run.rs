@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::getppid;
 use tokio::io::Interest;
@@ -107,20 +107,22 @@ async fn attend(
     for caught in early {
         job.take_signal(caught).await;
     }
-    if attaches {
+    let unread = Notify::new();
+    // These futures are large, and every caller would hold a copy on a stack whose size is the user's to limit.
+    let finished: LocalBoxFuture<'_, Result<CommandExit>> = if attaches {
         // The attached session handles SIGWINCH itself, so it must not stay blocked.
         let _ = SigSet::from(Signal::SIGWINCH).thread_unblock();
-        return job.forward_until(&signals, shared_terminal::attached(client, run.id, job.exit())).await;
+        Box::pin(shared_terminal::attached(client, run.id, job.exit()))
     } else if launch.tty {
-        return job.forward_until(&signals, shared_terminal::relayed(client, run.id, job.exit())).await;
-    }
-    let unread = Notify::new();
-    let finished = relay(&job, wiring, mirrored, &unread)?;
-    let finished = async {
-        tokio::select! {
-            ended = finished => ended,
-            () = abandoned(parent, &unread), if !launch.wrap => Ok(CommandExit::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
-        }
+        Box::pin(shared_terminal::relayed(client, run.id, job.exit()))
+    } else {
+        let finished = Box::pin(relay(&job, wiring, mirrored, &unread)?);
+        Box::pin(async {
+            tokio::select! {
+                ended = finished => ended,
+                () = abandoned(parent, &unread), if !launch.wrap => Ok(CommandExit::of(Exit::Signal(api::Signal(libc::SIGHUP)))),
+            }
+        })
     };
     job.forward_until(&signals, finished).await
 }
