@@ -23,7 +23,10 @@ impl StandIn {
         let settings = serde_json::from_slice(&fs::read(file.as_str().unwrap()).unwrap()).unwrap();
         let (orders, done, program) = (vigil.gate(), vigil.gate(), vigil.path(dialect));
         let obey = format!("while read -r order < {}; do eval \"$order\"; done", quoted(orders.path()));
-        let script = format!("exec 3<&0\n{obey} <&3 &\nwhile read -r line; do echo \"heard $line\"; done");
+        let script = format!(
+            "cd {}\nexec 3<&0\n{obey} <&3 &\nwhile read -r line; do echo \"heard $line\"; done",
+            quoted(vigil.dir())
+        );
         fs::write(&program, script).unwrap();
         fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
         let command = ["--", "sh", program.to_str().unwrap(), "--model", "m", "first"];
