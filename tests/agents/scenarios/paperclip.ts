@@ -20,7 +20,7 @@ async function api(method: string, path: string, body?: object): Promise<{ id: s
   return JSON.parse(text);
 }
 
-async function startDatabase(scene: Scene): Promise<void> {
+async function startDatabase(scene: Scene): Promise<Job> {
   const bin = join("/usr/lib/postgresql", readdirSync("/usr/lib/postgresql").at(-1) ?? "", "bin");
   const run = (program: string, args: string) =>
     scene.start("env", "-C", "/", join(bin, program), "-D", data, ...args.split(" "));
@@ -28,6 +28,7 @@ async function startDatabase(scene: Scene): Promise<void> {
   await run("initdb", "--username=paperclip --auth=trust --no-sync --encoding=UTF8").ok();
   const server = run("postgres", `-F -h 127.0.0.1 -k ${scene.home}`);
   await eventually("PostgreSQL is up", () => server.stderr.includes("ready to accept"));
+  return server;
 }
 
 async function startPaperclip(scene: Scene): Promise<Job> {
@@ -101,7 +102,7 @@ async function report(scene: Scene, fault: string, run: Begun, state: string, in
 
 scenario("Paperclip leaks processes without vigil, and none with it", async (scene) => {
   scene.configure(claude);
-  await startDatabase(scene);
+  const database = await startDatabase(scene);
   const server = await startPaperclip(scene);
   const company = (await api("POST", "companies", { name: "Test" })).id;
   const setups = (["cli", "acp"] as const).flatMap((engine) => [true, false].map((wrapped) => ({ engine, wrapped })));
@@ -124,4 +125,10 @@ scenario("Paperclip leaks processes without vigil, and none with it", async (sce
     const left = await report(scene, "host killed", run, "stopped");
     if (run.engine === "cli") assert.equal(left > 0, !run.wrapped);
   }
+
+  // Otherwise these would write to the home while it is removed.
+  const cwds = readdirSync(scene.project).map((name) => join(scene.project, name));
+  await Promise.allSettled(cwds.flatMap(workingIn).map(({ pid }) => kill(pid)));
+  database.child.kill("SIGQUIT");
+  await eventually("PostgreSQL is down", () => database.child.exitCode !== null);
 });
