@@ -100,6 +100,7 @@ class Spawn(Case):
         self.assertEqual(
             (first.taken_over, first.run["labels"], await ask(first, b"1\n")), (False, {"k": "v=w"}, b"a 1\n")
         )
+        self.assertEqual(self.vigil.status()["durability"], "process")
         await first.detach()
         second = await self.aio.spawn_or_take_over(command, **options)
         self.assertEqual((second.taken_over, second.run["pid"]), (True, first.run["pid"]))

@@ -75,5 +75,7 @@ class AsyncVigil(Calls):
         **options: Unpack[_wrap.WrapOptions],
     ) -> _wrap.KeptProcess:
         """Takes back the agent that is kept under `name`, or launches it. Either way, begin its protocol afresh."""
+        # Otherwise `wrap` would start vigil, with the agent's environment in place of this program's.
+        await self.status()
         words = _wrap.wrapper(self._connection, name, True, options)
         return await _wrap.keep(words, [*_wire.arguments(program), *args], cwd, env)
