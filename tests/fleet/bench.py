@@ -1,13 +1,16 @@
 """The driver beside Nomad's raw_exec, on one node in one run. It prints figures, and asserts no speed."""
 
+import os
 import random
 import statistics
 import time
 from pathlib import Path
 
-from cluster import Cluster, Node, Process, processes, until
+from agent import Terminal
+from cluster import CGROUPS, Cluster, Node, Process, processes, until
 
 AGENTS = 100
+LISTS = 20
 CONFIGS = {
     "vigil": 'command = ["sleep", "1001"]\n memory_limit = false',
     "raw_exec": 'command = "/bin/sleep"\n args = ["1002"]',
@@ -15,9 +18,9 @@ CONFIGS = {
 ARGUMENTS = {"vigil": "1001", "raw_exec": "1002"}
 
 
-def mebibytes(found: list[Process]) -> float:
+def mebibytes(found: list[Process], kind: str = "Pss:") -> float:
     lines = [line for process in found for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()]
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kind)) / 1024
 
 
 def overhead(node: Node, driver: str) -> float:
@@ -25,6 +28,26 @@ def overhead(node: Node, driver: str) -> float:
     if driver == "raw_exec":
         return mebibytes(processes(node.cgroup, "nomad", "executor"))
     return mebibytes(node.find("driver") + node.find("daemon") + node.find("keeper"))
+
+
+def view_costs(cluster: Cluster) -> None:
+    """What one node costs the machine that lists or follows the fleet."""
+    cluster.vigil("ps")
+    seconds, before = [], os.times()
+    for _ in range(LISTS):
+        started = time.monotonic()
+        assert len(cluster.json("ps")) == AGENTS
+        seconds.append(time.monotonic() - started)
+    after = os.times()
+    cpu = (after.children_user + after.children_system - before.children_user - before.children_system) / LISTS
+    print(f"ps of one node: p50 {statistics.median(seconds) * 1000:.0f} ms, {cpu * 1000:.0f} ms of the caller's CPU")
+    events = Terminal(cluster.user, "vigil", "events", "-f", "--since", "1h")
+    events.expect("run.running")
+    tunnels = processes(CGROUPS, "nomad", "alloc", "exec")
+    assert tunnels
+    print(f"events -f: {len(tunnels)} tunnels, with {mebibytes(tunnels, 'Anonymous:'):.1f} MiB of their own")
+    events.type("\x03")
+    events.status()
 
 
 def bench(cluster: Cluster) -> None:
@@ -43,6 +66,7 @@ def bench(cluster: Cluster) -> None:
         total = overhead(node, driver)
         print(f"{driver}: {total:.1f} MiB with {AGENTS} agents, {total / AGENTS:.2f} MiB each")
     print(f"Nomad's client, with both: {mebibytes(node.find('nomad')):.0f} MiB")
+    view_costs(cluster)
 
     victims = [(driver, each) for driver in CONFIGS for each in processes(node.cgroup, "sleep", ARGUMENTS[driver])]
     killed: dict[str, int] = {}

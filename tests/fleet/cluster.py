@@ -72,7 +72,8 @@ def processes(cgroup: Path, *words: str) -> list[Process]:
     found = []
     for directory, _, _ in os.walk(cgroup):
         try:
-            for pid in Path(directory, "cgroup.procs").read_text().split():
+            # A process outside this pid namespace is listed as 0.
+            for pid in filter(int, Path(directory, "cgroup.procs").read_text().split()):
                 program, *arguments = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
                 if Path(program).name == words[0] and set(words[1:]) <= set(arguments):
                     found.append(Process(int(pid)))
