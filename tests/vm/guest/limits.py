@@ -28,6 +28,9 @@ def a_memory_limit_ends_only_the_agent_that_passes_it(service: Service) -> None:
     assert_fields(hog, state="crashed", cause="oom", signal="SIGKILL")
     assert 16 * MIB < hog["usage"]["memory_peak_bytes"] <= 33 * MIB, hog
     assert hog["usage"]["cpu_usec"] > 0, hog
+    heading, row = caller.run("vigil", "history", hog["name"]).splitlines()
+    peak = row[heading.index("PEAK") : heading.index("RESULT")].strip()
+    assert abs(float(peak.removesuffix("MiB")) - hog["usage"]["memory_peak_bytes"] / MIB) <= 1, row
 
     parent = caller.detach(f"{HOG}; echo survived; exec sleep infinity", "--memory=32M")
     caller.await_output(parent, "survived")
