@@ -1,7 +1,7 @@
 //! The tasks that Nomad has told this process about, and its calls about them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use prost::Message;
@@ -11,11 +11,12 @@ use vigil::api::{self, Code, Kill, Result, Run, RunId, Span};
 use vigil::fleet::job;
 
 use crate::agent::{self, insist};
+use crate::ends::Ends;
 use crate::grpc::Answers;
-use crate::logs;
 use crate::messages::{self, AboutTask, Destroy, Exit, Handle, Inspected, Recover, SetConfig, Signal, Start};
 use crate::messages::{Started, Stop, TaskConfig, TaskEvent, TaskStatus, Waited};
 use crate::settings::Settings;
+use crate::{locked, logs};
 
 const HANDLE_VERSION: i32 = 1;
 /// How long Nomad's request to stop or signal a task waits for a vigil that does not answer, past any grace.
@@ -40,6 +41,7 @@ pub struct Task {
 pub struct Driver {
     settings: Mutex<Settings>,
     tasks: Mutex<HashMap<String, Arc<Task>>>,
+    ends: Arc<Ends>,
     events: broadcast::Sender<TaskEvent>,
     pub configured: Notify,
     pub dismissed: Notify,
@@ -48,12 +50,8 @@ pub struct Driver {
 impl Default for Driver {
     fn default() -> Self {
         let (settings, tasks, configured, dismissed) = Default::default();
-        Self { settings, tasks, events: broadcast::Sender::new(1024), configured, dismissed }
+        Self { settings, tasks, ends: Ends::new(), events: broadcast::Sender::new(1024), configured, dismissed }
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn config_in(bytes: &[u8]) -> Result<TaskConfig> {
@@ -168,19 +166,19 @@ impl Driver {
 
     async fn last_run(&self, task: &Task) -> Result<Run> {
         let (client, known) = (self.settings().vigil(), task.run()?);
-        let mut run = match agent::ended(&client, known).await {
+        let mut run = match self.ends.of(&client, known).await {
             // Retention can delete the first run of an agent that has restarted since.
             Err(gone) => {
                 let newest = insist(|| agent::of_task(&client, &task.config)).await?.ok_or(gone)?;
                 *locked(&task.work) = Some(Work::Run(newest.id));
-                agent::ended(&client, newest.id).await?
+                self.ends.of(&client, newest.id).await?
             }
             Ok(run) => run,
         };
         while let Some(next) = insist(|| agent::successor(&client, &run)).await? {
             self.tell(&task.config, &next, format!("it {}, and vigil restarted it as {}", run.state, next.id));
             *locked(&task.work) = Some(Work::Run(next.id));
-            run = agent::ended(&client, next.id).await?;
+            run = self.ends.of(&client, next.id).await?;
         }
         Ok(run)
     }

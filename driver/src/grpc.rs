@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use hyper::body::Incoming;
 use prost::Message;
 use tokio::sync::mpsc;
@@ -49,7 +49,24 @@ pub fn streamed<A: Send + 'static, F: Future<Output = Result<()>> + Send + 'stat
     stream::select(work.into_stream().filter_map(async |()| None), answers).boxed()
 }
 
-/// Answers a call whose requests and answers may both be streams. On the wire, every kind of call is one of those.
+/// Answers a call with the stream that `work` makes. On the wire, every kind of call has a stream each way.
+async fn answer<Q, A, S>(request: Request, work: impl FnOnce(Q, Streaming<Q>) -> S + Clone + Send + 'static) -> Response
+where
+    Q: Message + Default + 'static,
+    A: Message + 'static,
+    S: Stream<Item = Result<A>> + Send + 'static,
+{
+    let service = service_fn(move |request: tonic::Request<Streaming<Q>>| {
+        let (work, mut rest) = (work.clone(), request.into_inner());
+        async move {
+            let first = rest.message().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
+            let answers = work(first, rest).map(|answer| answer.map_err(|error| Status::unknown(error.message)));
+            Ok(tonic::Response::new(answers))
+        }
+    });
+    Grpc::new(ProstCodec::default()).max_decoding_message_size(MESSAGE_BYTES).streaming(service, request).await
+}
+
 async fn duplex<Q, A, F>(
     driver: Arc<Driver>,
     request: Request,
@@ -60,15 +77,7 @@ where
     A: Message + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let service = service_fn(move |request: tonic::Request<Streaming<Q>>| {
-        let (driver, work, mut rest) = (driver.clone(), work.clone(), request.into_inner());
-        async move {
-            let first = rest.message().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
-            let answers = streamed(|answers| work(driver, first, rest, answers));
-            Ok(tonic::Response::new(answers.map(|answer| answer.map_err(|error| Status::unknown(error.message)))))
-        }
-    });
-    Grpc::new(ProstCodec::default()).max_decoding_message_size(MESSAGE_BYTES).streaming(service, request).await
+    answer(request, |first, rest| streamed(|answers| work(driver, first, rest, answers))).await
 }
 
 async fn unary<Q, A, F>(
@@ -81,12 +90,7 @@ where
     A: Message + 'static,
     F: Future<Output = Result<A>> + Send + 'static,
 {
-    let once = move |driver, request, _, answers: Answers<A>| async move {
-        let answer = work(driver, request).await?;
-        answers.send(answer).await;
-        Ok(())
-    };
-    duplex(driver, request, once).await
+    answer(request, |only, _| stream::once(work(driver, only))).await
 }
 
 async fn constant<A: Message + Clone + 'static>(driver: Arc<Driver>, request: Request, answer: A) -> Response {

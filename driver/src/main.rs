@@ -5,6 +5,7 @@
 mod agent;
 mod claims;
 mod driver;
+mod ends;
 mod exec;
 mod fingerprint;
 mod gateway;
@@ -18,7 +19,7 @@ mod task;
 
 use std::convert::Infallible;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, fs, io};
 
 use hyper::server::conn::http2;
@@ -51,6 +52,10 @@ async fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Writes a line to Nomad's log.
