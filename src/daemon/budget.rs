@@ -65,9 +65,9 @@ fn limit() -> usize {
 }
 
 impl Descriptors {
-    /// For what only saves time. It is given while nearly all of a large budget is free.
+    /// For what only saves time. It is given while most of a large budget is free.
     pub fn lease_spare(&self, amount: usize) -> Option<Lease> {
-        self.shared.lease(amount, limit().saturating_sub(2 * CONNECTIONS) / 8)
+        self.shared.lease(amount, limit().saturating_sub(2 * CONNECTIONS) / 2)
     }
 
     pub fn lease_for_run(&self, amount: usize) -> Result<Lease> {

@@ -1,6 +1,6 @@
 //! The agents' cgroups: making and removing a run's, and what they can tell when nothing else can.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -113,10 +113,11 @@ impl Cgroups {
     pub fn found(&self, has_main: impl Fn(RunId) -> bool) -> io::Result<Vec<(RunId, Group)>> {
         let (mut found, mut unread) = (Vec::new(), vec![self.agents.clone()]);
         while let Some(dir) = unread.pop() {
-            for (id, dir) in runs_below(&dir)? {
+            for (id, entry) in runs_below(&dir)? {
+                let dir = entry.path();
                 found.push((id, Group::at(&dir)));
                 // A directory has two links, and one more for each directory in it. Asking that is faster than listing it.
-                if !(has_main(id) && fs::metadata(&dir).is_ok_and(|dir| dir.nlink() == 3)) {
+                if !(has_main(id) && entry.metadata().is_ok_and(|dir| dir.nlink() == 3)) {
                     unread.push(dir);
                 }
             }
@@ -132,7 +133,8 @@ impl Cgroups {
 
     pub fn stop_notes(&self) -> io::Result<Vec<(RunId, StopNote)>> {
         let mut notes = Vec::new();
-        for (id, dir) in runs_below(&self.agents.join(NOTES))? {
+        for (id, entry) in runs_below(&self.agents.join(NOTES))? {
+            let dir = entry.path();
             notes.extend(
                 label::read(&dir, label::STOP)?.and_then(|note| Some((id, serde_json::from_slice(&note).ok()?))),
             );
@@ -145,9 +147,9 @@ impl Cgroups {
     }
 }
 
-fn runs_below(dir: &Path) -> io::Result<Vec<(RunId, PathBuf)>> {
-    let named = |dir: PathBuf| Some((dir.file_name()?.to_str()?.parse().ok()?, dir));
-    Ok(group::children(dir)?.into_iter().filter_map(named).collect())
+fn runs_below(dir: &Path) -> io::Result<Vec<(RunId, DirEntry)>> {
+    let named = |entry: DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry));
+    Ok(group::entries_below(dir)?.into_iter().filter_map(named).collect())
 }
 
 /// The record as it is put on its cgroup. Of one that is too long, the end of the command goes, then the labels.

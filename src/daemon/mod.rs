@@ -112,6 +112,7 @@ async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener
     daemon.change(|runtime| runtime.link.begin_serving());
     systemd::ready();
     tracing::info!(version = crate::VERSION, "the daemon is ready");
+    process::give_back_memory();
     loop {
         tokio::select! {
             _ = term.recv() => break,

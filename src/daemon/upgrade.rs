@@ -37,6 +37,8 @@ const INHERITED: &str = "_VIGIL_SEAT";
 const PASSED: &str = "the database and the configuration are readable";
 /// The check reads the whole database.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Output flows for this long between the keeper's move and the daemon's, so that their pauses do not add up.
+const BREATH: Duration = Duration::from_millis(10);
 /// How many keepers may die of being asked.
 const ATTEMPTS: usize = 3;
 
@@ -85,6 +87,7 @@ pub async fn to(daemon: &Daemon, path: &Path) -> Result<Infallible> {
         commit(daemon).await?;
         move_keeper(daemon, binary.clone()).await?;
         crash_point!("daemon.upgrade.keeper-moved");
+        tokio::time::sleep(BREATH).await;
         commit(daemon).await?;
         tracing::info!(binary = %path.display(), "upgrading");
         execute(&daemon.lock_and_socket, binary.as_fd())

@@ -50,6 +50,8 @@ const PARTING: Duration = Duration::from_secs(5);
 
 /// An exit wakes the daemon too, which needs nothing from the keeper. This leaves the cores to it and to its clients.
 const GIVE_WAY: Duration = Duration::from_micros(500);
+/// In a storm of exits it gives way that long again for each this many wakes.
+const WAKES_PER_PAUSE: usize = 16;
 
 /// What a keeper is started with.
 #[derive(Clone, Debug)]
@@ -121,7 +123,7 @@ impl Keeper {
         let mut ready = Vec::new();
         while !self.done || self.runs.values().any(|run| run.is_delayed()) {
             if self.poller.wait(&mut ready)? {
-                self.peers.await_daemon(GIVE_WAY);
+                self.peers.await_daemon(GIVE_WAY * (1 + ready.len() / WAKES_PER_PAUSE) as u32);
             }
             ready.drain(..).for_each(|wake| self.attend(wake));
             self.draw_screens();

@@ -109,6 +109,8 @@ impl Output {
     }
 }
 
+// Inlined, its buffer would have every turn at a pipe touch that much of the stack.
+#[inline(never)]
 fn read_terminal(master: BorrowedFd<'_>, stream: Stream, log: &mut Writer, mut seen: impl FnMut(&[u8])) -> Flow {
     let room = match log.admit(stream) {
         Ok(room) => room.min(TERMINAL_TURN),

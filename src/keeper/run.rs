@@ -373,12 +373,15 @@ impl Run {
         let mut run =
             Self::new(poller, home, room, saved.id, process, &saved.streams, descriptors.collect::<io::Result<_>>()?);
         (run.input.queue, run.followers, run.syncs) = (saved.writes.into(), saved.followers, saved.syncs);
+        let is_awaited = saved.released || run.terminal.is_some() || !run.syncs.is_empty() || !run.followers.is_empty();
         for (stream, bytes) in STREAMS.into_iter().zip(saved.unwritten) {
             if !bytes.as_bytes().is_empty() {
                 run.log.append(stream, bytes.as_bytes());
             }
-            // The previous binary's retries ended with it.
-            poller.wake_in(Duration::ZERO, Wake::Output(run.id, stream));
+            // The previous binary's retries ended with it. A pipe that still has output reports that by itself.
+            if is_awaited || !bytes.as_bytes().is_empty() {
+                poller.wake_in(Duration::ZERO, Wake::Output(run.id, stream));
+            }
         }
         let end = run.terminal_end();
         if let Some((terminal, saved)) = run.terminal.as_mut().zip(saved.terminal) {

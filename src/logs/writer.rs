@@ -132,8 +132,8 @@ impl Writer {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
             Err(error) => self.may_drop(stream, &error)?,
         }
-        let mut buffer = [0; COPY_SIZE];
-        match rustix::io::read(pipe, &mut buffer[..most.min(COPY_SIZE)]) {
+        let mut buffer = vec![0; most.min(COPY_SIZE)];
+        match rustix::io::read(pipe, &mut buffer[..]) {
             Ok(0) => return Err(Flow::Ended),
             Ok(read) => self.append(stream, &buffer[..read]),
             Err(errno) => return Err(self.read_failed(stream, errno)),
@@ -267,13 +267,9 @@ impl Writer {
 
 /// How many bytes a pipe holds, or why it holds none. Asking first spares a silent run its files.
 fn waiting(pipe: BorrowedFd<'_>) -> Result<Result<usize, Flow>, Errno> {
-    let count = || rustix::io::ioctl_fionread(pipe).map(|count| count as usize);
-    if let waiting @ 1.. = count()? {
-        return Ok(Ok(waiting));
-    }
     if poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&Timespec::default()))? == 0 {
         return Ok(Err(Flow::Empty));
     }
-    // Ready, so either the last writer has gone or bytes have come in since.
-    Ok(Some(count()?).filter(|&waiting| waiting > 0).ok_or(Flow::Ended))
+    // It is ready, so with no bytes its last writer has gone.
+    Ok(Some(rustix::io::ioctl_fionread(pipe)? as usize).filter(|&waiting| waiting > 0).ok_or(Flow::Ended))
 }

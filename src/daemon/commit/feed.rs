@@ -27,7 +27,7 @@ pub struct Feed {
 }
 
 fn frame(event: &StoredEvent) -> String {
-    format!("id: {}:{}\ndata: {}\n\n", event.epoch, event.seq, event.json)
+    ["id: ", &event.epoch, ":", &event.seq.to_string(), "\ndata: ", &event.json, "\n\n"].concat()
 }
 
 fn expired(cursor: impl std::fmt::Display, why: &str) -> Error {

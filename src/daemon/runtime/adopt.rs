@@ -15,17 +15,21 @@ use crate::rules::admission::LOG_MAX;
 use crate::rules::{Origin, Record};
 
 impl Runtime {
-    /// Records each run that has a process and no record, and gives their ids.
-    pub(super) fn adopt_unrecorded(&mut self, is_held: impl Fn(RunId) -> bool) -> Result<Vec<RunId>> {
+    /// Records each of the runs `found` that has a process and no record, and gives their ids.
+    pub(super) fn adopt_unrecorded(
+        &mut self,
+        found: &[(RunId, Group)],
+        is_held: impl Fn(RunId) -> bool,
+    ) -> Result<Vec<RunId>> {
         let unreadable = failed("read the runs' cgroups");
         let mut records = Vec::new();
-        for (id, group) in self.cgroups_found().map_err(&unreadable)? {
+        for &(id, ref group) in found {
             // One that ended while no daemon was there has an empty cgroup, and its zombie is still worth a record.
             if self.runs.tree.get(id).is_none()
                 && (is_held(id) || Events::read(group.dir()).map_err(&unreadable)?.populated)
                 && self.commits.store.run(id)?.is_none()
             {
-                records.push(record_of(id, &group, &self.boot).map_err(&unreadable)?);
+                records.push(record_of(id, group, &self.boot).map_err(&unreadable)?);
             }
         }
         // In the order of their launches, parents come first and an agent's newest run becomes its latest.

@@ -17,7 +17,7 @@ use crate::daemon::{failed, stdio};
 use crate::disk::Disk;
 use crate::lifecycle::RunId;
 use crate::linux::cgroup::controllers;
-use crate::linux::cgroup::group::{self, Events};
+use crate::linux::cgroup::group::{self, Events, Group};
 use crate::logs;
 use crate::protocol::keeper::Progress;
 use crate::rules::owners::Role;
@@ -172,7 +172,7 @@ impl Runtime {
     pub fn keep_up(&mut self, upkeep: Upkeep) {
         let result = match upkeep {
             Upkeep::Backlog => self.write_backlog().map_err(io::Error::other),
-            Upkeep::Leftovers => self.remove_leftovers(),
+            Upkeep::Leftovers => self.cgroups_found().and_then(|found| self.remove_leftovers(&found)),
             // The commit that ends the failure asks for these again.
             Upkeep::StopNotes | Upkeep::Journal if self.commits.error().is_some() => Ok(()),
             Upkeep::StopNotes => self.cgroups.remove_stop_notes(),
@@ -223,13 +223,13 @@ impl Runtime {
         self.watch.set_once(Timer::Chores, || ERASE_DELAY);
     }
 
-    fn remove_leftovers(&mut self) -> io::Result<()> {
+    pub(super) fn remove_leftovers(&mut self, found: &[(RunId, Group)]) -> io::Result<()> {
         while let Some(&id) = self.chores.deleted.keys().find(|id| !self.is_held(**id)) {
             unless_gone(std::fs::remove_dir_all(self.home.logs(id)))?;
             self.chores.deleted.remove(&id);
         }
         let is_left = |id: &RunId| self.runs.tree.get(*id).is_none();
-        for (_, group) in self.cgroups_found()?.iter().rev().filter(|(id, _)| is_left(id)) {
+        for (_, group) in found.iter().rev().filter(|(id, _)| is_left(id)) {
             if !Events::read(group.dir())?.populated {
                 group.remove()?;
             }

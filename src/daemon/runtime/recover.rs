@@ -109,7 +109,8 @@ impl Runtime {
         }
         // Subagents first, so that a parent does not end as if it had left them behind.
         ids.iter().rev().try_for_each(|id| self.check_boot(*id)).map_err(failed("read the runs' cgroups"))?;
-        ids.extend(self.adopt_unrecorded(|id| holdings.as_ref().is_some_and(|held| held.contains_key(&id)))?);
+        let found = self.cgroups_found().map_err(failed("read the runs' cgroups"))?;
+        ids.extend(self.adopt_unrecorded(&found, |id| holdings.as_ref().is_some_and(|held| held.contains_key(&id)))?);
         ids.iter().for_each(|id| self.runs.tree.recount(*id, clock::now()));
         self.follow_steps();
 
@@ -140,7 +141,9 @@ impl Runtime {
         }
         crash_point!("daemon.recovery.committed");
         self.tasks.halted = false;
-        self.keep_up(Upkeep::Leftovers);
+        if self.remove_leftovers(&found).is_err() {
+            self.keep_up(Upkeep::Leftovers);
+        }
         self.keep_up(Upkeep::Journal);
         [Upkeep::StopNotes, Upkeep::Erase].into_iter().for_each(|upkeep| self.chores.add(upkeep));
         Ok(())

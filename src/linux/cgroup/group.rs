@@ -31,12 +31,17 @@ fn is_run(dir: &Path) -> bool {
 
 /// The cgroups directly below `dir`.
 pub fn children(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(entries_below(dir)?.iter().map(fs::DirEntry::path).collect())
+}
+
+/// The same as entries of `dir`, through which each can be looked at without a walk down its whole path.
+pub fn entries_below(dir: &Path) -> io::Result<Vec<fs::DirEntry>> {
     or_gone(fs::read_dir(dir).and_then(|entries| {
         let mut dirs = Vec::new();
         for entry in entries {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
-                dirs.push(entry.path());
+                dirs.push(entry);
             }
         }
         Ok(dirs)
