@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import statistics
 import time
 from pathlib import Path
@@ -74,9 +75,10 @@ def bench(cluster: Cluster) -> None:
         variables = dict(
             entry.partition("=")[::2] for entry in Path(f"/proc/{process.pid}/environ").read_text().split("\0")
         )
-        time.sleep(0.25)
         killed[variables["NOMAD_ALLOC_ID"]] = time.time_ns()
-        process.end()
+        process.send(signal.SIGKILL)
+        # Any other work here would take one of the cores from what is measured.
+        time.sleep(0.25)
     for driver in CONFIGS:
         until("their ends", lambda job=driver: cluster.api(f"/v1/job/{job}")["Status"] == "dead")
         events = [
