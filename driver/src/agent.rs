@@ -9,6 +9,7 @@ use vigil::client::Client;
 use vigil::fleet::job;
 
 use crate::claims::Claimant;
+use crate::ends::End;
 use crate::messages::{Exit, TaskConfig, Waited};
 use crate::settings::Settings;
 use crate::task::Plan;
@@ -98,11 +99,12 @@ pub async fn latest(client: &Client, known: RunId) -> Result<Run> {
     Ok(if is_of_same_task(&newest, &known) { newest } else { known })
 }
 
-/// Waits for the run that vigil's restart policy puts in the place of `ended`. None means that there will be none.
-pub async fn successor(client: &Client, ended: &Run) -> Result<Option<Run>> {
-    if ended.restart == Restart::Never {
+/// Waits for the run that vigil's restart policy puts in the place of one that has ended. None means that there will be none.
+pub async fn successor(client: &Client, end: &End) -> Result<Option<Run>> {
+    if end.restart == Restart::Never {
         return Ok(None);
     }
+    let ended = &client.inspect(&end.id.to_string()).await?;
     loop {
         let status = client.status().await?;
         let history = client.history(&ended.name).await?;
@@ -121,7 +123,7 @@ pub async fn ended(client: &Client, run: RunId) -> Result<Run> {
 }
 
 /// An ended run, in Nomad's terms. Nomad takes an exit code of 0 for success unless there is an error beside it.
-pub fn outcome(run: &Run) -> Waited {
+pub fn outcome(run: &End) -> Waited {
     let signal = run.signal.map_or(0, |signal| signal.0);
     let code = run.exit_code.map_or(if signal > 0 { 128 + signal } else { -1 }, i32::from);
     let error = match (run.state, run.cause) {

@@ -5,13 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use prost::Message;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
 use tokio::sync::{Notify, broadcast, watch};
 use vigil::api::{self, Code, Kill, Result, Run, RunId, Span};
 use vigil::fleet::job;
 
 use crate::agent::{self, insist};
-use crate::ends::Ends;
+use crate::ends::{End, Ends};
 use crate::grpc::Answers;
 use crate::messages::{self, AboutTask, Destroy, Exit, Handle, Inspected, Recover, SetConfig, Signal, Start};
 use crate::messages::{Started, Stop, TaskConfig, TaskEvent, TaskStatus, Waited};
@@ -164,7 +166,15 @@ impl Driver {
         Ok(last.map_or_else(lost, |run| agent::outcome(&run)))
     }
 
-    async fn last_run(&self, task: &Task) -> Result<Run> {
+    /// Completes when the task's main process has exited, or at once if that cannot be watched. It is only a hint.
+    pub async fn main_exit(&self, id: &str) -> Option<()> {
+        let pid = self.latest(&*self.task(id).ok()?).await.ok()?.pid?;
+        let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::NONBLOCK).ok()?;
+        // It is never read. This is tokio's one safe way to wait on a descriptor.
+        pipe::Receiver::from_owned_fd_unchecked(pidfd).ok()?.readable().await.ok()
+    }
+
+    async fn last_run(&self, task: &Task) -> Result<End> {
         let (client, known) = (self.settings().vigil(), task.run()?);
         let mut run = match self.ends.of(&client, known).await {
             // Retention can delete the first run of an agent that has restarted since.
@@ -241,7 +251,7 @@ impl Driver {
             let run = self.latest(&task).await?;
             let stamp = |time: api::Time| (UNIX_EPOCH + Duration::from_micros(time.as_micros().unsigned_abs())).into();
             (status.started_at, status.ended_at) = (Some(stamp(run.started_at)), run.ended_at.map(stamp));
-            status.exit = run.ended_at.and(agent::outcome(&run).exit);
+            status.exit = run.ended_at.and(agent::outcome(&End::of(&run)).exit);
             !run.state.is_live() && run.next_restart_at.is_none()
         } else {
             *task.stopped.borrow()

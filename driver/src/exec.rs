@@ -8,6 +8,7 @@ use vigil::api::{Code, InputQuery, Kill, Launch, LogRecord, LogsQuery, Result, S
 use vigil::client::Client;
 
 use crate::driver::{Driver, Task, Work};
+use crate::ends::End;
 use crate::grpc::{Answers, streamed};
 use crate::messages::{self, Chunk, Exec, ExecInput, ExecOutput, Executed, Exit};
 use crate::{agent, gateway};
@@ -65,7 +66,7 @@ impl Command {
             }
         }
         let ended = self.client.wait(&self.run, vigil::api::Until::End).await?;
-        let outcome = agent::outcome(&ended);
+        let outcome = agent::outcome(&End::of(&ended));
         if outcome.error.is_empty() {
             Ok(outcome.exit.unwrap_or_default())
         } else {

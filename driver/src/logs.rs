@@ -15,6 +15,7 @@ use vigil::api::{LogRecord, LogsQuery, Result, RunId, Stream};
 use vigil::client::Client;
 
 use crate::agent;
+use crate::ends::End;
 use crate::messages::TaskConfig;
 use crate::settings::Settings;
 
@@ -66,7 +67,7 @@ pub async fn copy(socket: &str, run: &str, fifos: [&str; 2]) -> io::Result<()> {
 }
 
 async fn next_run(client: &Client, run: RunId) -> Result<Option<RunId>> {
-    let ended = agent::ended(client, run).await?;
+    let ended = End::of(&agent::ended(client, run).await?);
     Ok(agent::insist(|| agent::successor(client, &ended)).await?.map(|next| next.id))
 }
 

@@ -1,6 +1,7 @@
 //! The stream of events, which resumes by itself.
 
 use bytes::BytesMut;
+use serde::de::DeserializeOwned;
 
 use super::exchange::decode;
 use super::{Client, Request, Response, Retry, next_chunk};
@@ -12,6 +13,8 @@ use crate::backoff::Backoff;
 pub struct Events {
     client: Client,
     cursor: Option<Cursor>,
+    /// The cursor of the event that is arriving.
+    announced: Option<Cursor>,
     follow: bool,
     answer: Option<Response>,
     /// What has arrived and is not yet a whole line, or not yet given out.
@@ -23,7 +26,7 @@ impl Client {
     /// The events after `since`, or all that are kept, up to the newest.
     pub fn events(&self, since: Option<Cursor>) -> Events {
         let (unread, backoff) = Default::default();
-        Events { client: self.clone(), cursor: since, follow: false, answer: None, unread, backoff }
+        Events { client: self.clone(), cursor: since, announced: None, follow: false, answer: None, unread, backoff }
     }
 
     /// As [`Self::events`], and then each new one as it is recorded.
@@ -35,12 +38,17 @@ impl Client {
 impl Events {
     /// The next event, or None after the newest one, unless this follows. Cancelling it loses no event.
     pub async fn next(&mut self) -> Result<Option<Event>> {
+        let mut event: Option<Event> = self.next_as().await?;
+        if let Some((run, node)) = event.as_mut().and_then(|event| event.run.as_mut()).zip(self.client.node()) {
+            run.node = Some(node.name.clone());
+        }
+        Ok(event)
+    }
+
+    /// As [`Self::next`], into a type of your own that has only those fields of [`Event`] that you need.
+    pub async fn next_as<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         loop {
-            if let Some(mut event) = self.take_event()? {
-                if let Some((run, node)) = event.run.as_mut().zip(self.client.node()) {
-                    run.node = Some(node.name.clone());
-                }
-                self.cursor = Some(event.cursor());
+            if let Some(event) = self.take_event()? {
                 self.backoff.reset();
                 return Ok(Some(event));
             }
@@ -72,12 +80,17 @@ impl Events {
         self.client.send(&Request::get("/v1/events").query(&query)?.retry(retry)).await
     }
 
-    /// Each event is one `data:` line that holds its own cursor, so other lines can be passed over.
-    fn take_event(&mut self) -> Result<Option<Event>> {
+    /// Each event is an `id:` line with its cursor, and one `data:` line.
+    fn take_event<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let Some(answer) = &self.answer else { return Ok(None) };
         while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-            if let Some(json) = self.unread.split_to(end + 1).strip_prefix(b"data:") {
-                return decode(answer.headers(), json).map(Some);
+            let line = self.unread.split_to(end + 1);
+            if let Some(id) = line.strip_prefix(b"id:") {
+                self.announced = String::from_utf8_lossy(id).trim().parse().ok();
+            } else if let Some(json) = line.strip_prefix(b"data:") {
+                let event = decode(answer.headers(), json)?;
+                self.cursor = self.announced.take().or(self.cursor.take());
+                return Ok(Some(event));
             }
         }
         Ok(None)
