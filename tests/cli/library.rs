@@ -55,5 +55,10 @@ fn following_from_a_snapshot_misses_nothing_though_the_daemon_dies() {
             assert_eq!(events.next().await.unwrap().unwrap().seq, seq);
         }
         assert_eq!(client.events(events.cursor().cloned()).next().await, Ok(None));
+
+        let mut events = client.events(Some(cursor.clone()));
+        let first: serde_json::Value = events.next_as().await.unwrap().unwrap();
+        assert_eq!(first["item"]["id"], approval.id);
+        assert_eq!(events.cursor().unwrap().seq, cursor.seq + 1);
     });
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import threading
 import time
 from collections import Counter
@@ -40,6 +41,25 @@ def an_exit_while_nomad_and_the_driver_are_dead_arrives_later(cluster: Cluster) 
     until("its end", lambda: node.vigil("inspect", agent.name)["ended_at"])
     node.start_nomad()
     assert agent.event("Terminated")["ExitCode"] == 21 and agent.starts() == 1
+    cluster.await_nodes()
+
+
+def a_status_reaches_nomad_after_the_nodes_database_is_lost(cluster: Cluster) -> None:
+    """The driver's place in the stream of events is then in no history."""
+    node, early, late = cluster.node("n3"), Agent(cluster, "before-loss"), Agent(cluster, "after-loss")
+    for agent in (early, late):
+        agent.launch("--node", node.name)
+    [daemon], process = node.find("daemon"), early.process()
+    daemon.send(signal.SIGSTOP)
+    early.tell("exit 22")
+    until("its exit", lambda: not process.is_alive())
+    for file in node.home.glob("vigil.db*"):
+        file.unlink()
+    daemon.end()
+    assert early.event("Terminated")["ExitCode"] == 22
+    late.tell("exit 23")
+    assert late.event("Terminated")["ExitCode"] == 23
+    assert early.starts() == late.starts() == 1
     cluster.await_nodes()
 
 
@@ -170,6 +190,7 @@ def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
 SCENARIOS = [
     an_agent_outlives_each_death_and_each_upgrade,
     an_exit_while_nomad_and_the_driver_are_dead_arrives_later,
+    a_status_reaches_nomad_after_the_nodes_database_is_lost,
     a_node_that_is_cut_off_is_unknown_and_its_failed_agent_is_not_run_again,
     a_drain_stops_an_agent_and_it_is_not_run_elsewhere,
     chaos_runs_no_agent_twice,
