@@ -121,7 +121,7 @@ fn upgrades_leak_no_descriptor_to_vigil_or_to_agents() {
     vigil.sleeper(&["-t"]);
     let (daemon, keeper) = (vigil.daemon(), vigil.keeper());
     vigil.ok(&["daemon", "upgrade"]);
-    let counts = || [daemon.descriptors().len(), keeper.descriptors().len()];
+    let counts = || [daemon.steady_descriptors(), keeper.steady_descriptors()];
     let before = counts();
     for _ in 0..5 {
         vigil.ok(&["daemon", "upgrade"]);

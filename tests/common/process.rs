@@ -81,6 +81,13 @@ impl Process {
         found.sort();
         found
     }
+
+    /// How many descriptors it has, without the files of live runs that the daemon opens when it finds a quiet moment.
+    pub fn steady_descriptors(&self) -> usize {
+        let is_for_an_exit =
+            |path: &str| ["/stat", "/cgroup.events", "/cpu.stat"].iter().any(|end| path.ends_with(end));
+        self.descriptors().iter().filter(|(_, path)| !is_for_an_exit(path)).count()
+    }
 }
 
 /// Whether a pidfd gives the status of a process that has been reaped, as from Linux 6.15.

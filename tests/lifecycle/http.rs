@@ -150,7 +150,7 @@ fn clients_that_leave_in_mid_wait_are_forgotten() {
     let run = vigil.sleeper(&["--name", "a"]);
     let approval = vigil.open_item(run.id(), json!({"kind": "approval"}));
     let daemon = vigil.daemon();
-    let before = daemon.descriptors().len();
+    let before = daemon.steady_descriptors();
     let paths = [
         "/v1/runs/a/wait",
         "/v1/events",
@@ -160,7 +160,7 @@ fn clients_that_leave_in_mid_wait_are_forgotten() {
     let waiting: Vec<_> = paths.repeat(10).iter().map(|path| vigil.request("GET", path).write().unwrap()).collect();
     vigil.status();
     drop(waiting);
-    until("the connections to be closed", || daemon.descriptors().len() <= before);
+    until("the connections to be closed", || daemon.steady_descriptors() <= before);
 }
 
 #[test]
