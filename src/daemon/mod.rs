@@ -34,7 +34,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::api::{Code, Error, Result};
 use crate::config::Config;
 use crate::home::{DAEMON_TAKEN, Home};
-use crate::linux::{process, reexec, socket, systemd};
+use crate::linux::{attributes, process, reexec, socket, systemd};
 use runtime::Runtime;
 use server::Users;
 use shared::Daemon;
@@ -83,6 +83,7 @@ pub fn run(home: Home) -> Result<()> {
     };
     crate::diagnostics::init(&home);
     process::raise_open_files().map_err(failed("raise the descriptor limit"))?;
+    attributes::ask_for_short_turns();
     let config = Config::load(&home)?;
     let users = Users::new(&config.access)?;
     let runtime =
@@ -97,7 +98,7 @@ async fn serve(home: Home, config: Config, users: Users, lock: OwnedFd, listener
         (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?, handle(SignalKind::hangup())?);
     // A file size limit then fails a commit, as a full disk does, and does not kill the daemon.
     let _too_large = handle(SignalKind::from_raw(libc::SIGXFSZ))?;
-    let runtime = Runtime::recover(home.clone(), config)?;
+    let runtime = Runtime::recover(home.clone(), config, listener.is_some())?;
     let listener =
         listener.map_or_else(|| socket::listen(&home.socket()), Ok).map_err(failed("listen on vigil.sock"))?;
     let daemon = Arc::new(Daemon::new(runtime, LockAndSocket { lock: lock.into(), listener: listener.into() }));

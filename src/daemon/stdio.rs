@@ -31,6 +31,11 @@ fn open(path: impl rustix::path::Arg, flags: OFlags) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// vigil's end of a FIFO. It counts as a writer, so the run's exit is no hang-up, which would wake the keeper before the daemon.
+fn open_source(path: impl rustix::path::Arg) -> io::Result<OwnedFd> {
+    open(path, OFlags::RDWR | OFlags::NONBLOCK)
+}
+
 /// Pipes: a FIFO for each output, and a stdin that is empty unless the run is `interactive`.
 ///
 /// The command must get no SIGPIPE even with both of vigil's processes dead, so it has to be a reader too. With
@@ -47,7 +52,7 @@ pub fn pipes(home: &Home, run: RunId, interactive: bool, spare_readers: bool) ->
     for (stream, theirs, ours) in OUTPUTS {
         let path = fifo(home, run, stream);
         rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
-        made.insert(ours, open(&path, OFlags::RDONLY | OFlags::NONBLOCK)?);
+        made.insert(ours, open_source(&path)?);
         // Python's asyncio takes an output that becomes readable for one that was closed.
         made.insert(theirs, open(&path, if spare_readers { OFlags::WRONLY } else { OFlags::RDWR })?);
     }
@@ -81,7 +86,7 @@ pub fn reopen(home: &Home, run: RunId, group: Option<&Group>) -> io::Result<Desc
     let mut reopened = Descriptors::new();
     for (stream, _, ours) in OUTPUTS {
         let path = fifo(home, run, stream);
-        let fd = match (unless_missing(open(&path, OFlags::RDONLY | OFlags::NONBLOCK))?, group) {
+        let fd = match (unless_missing(open_source(&path))?, group) {
             (None, Some(group)) => reopen_removed(&path, group)?,
             (named, _) => named,
         };
@@ -96,7 +101,7 @@ fn reopen_removed(path: &Path, group: &Group) -> io::Result<Option<OwnedFd>> {
     for pid in group.own_pids()? {
         for entry in unless_fault(fs::read_dir(format!("/proc/{pid}/fd")))?.into_iter().flatten().flatten() {
             if unless_fault(fs::read_link(entry.path()))?.is_some_and(|target| target.ends_with(&shown))
-                && let Some(fd) = unless_fault(open(entry.path(), OFlags::RDONLY | OFlags::NONBLOCK))?
+                && let Some(fd) = unless_fault(open_source(entry.path()))?
             {
                 return Ok(Some(fd));
             }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::linux::clock;
 use crate::linux::pidfd::Pidfd;
 use crate::rules::owners::Role;
 
-/// A pidfd's token is its number. These lie above any.
+/// Pidfds' tokens count up from 1. These lie above any.
 const FILES: u64 = u64::MAX;
 const TIMERS: u64 = u64::MAX - 1;
 const KEEPER: u64 = u64::MAX - 2;
@@ -52,8 +52,10 @@ pub enum Wake {
 
 pub struct Watch {
     epoll: OwnedFd,
-    pidfds: HashMap<(RunId, Role), Arc<Pidfd>>,
+    pidfds: HashMap<(RunId, Role), (Arc<Pidfd>, u64)>,
+    last_token: u64,
     /// The pidfds that are in the epoll, by their tokens, and those that it has refused so far.
+    /// No token is used twice, so a wake proves its process's end.
     tokens: HashMap<u64, (RunId, Role)>,
     refused: BTreeSet<(RunId, Role)>,
     inotify: Inotify,
@@ -68,10 +70,6 @@ pub struct Watch {
     armed: Option<Mono>,
 }
 
-fn token(fd: impl AsFd) -> u64 {
-    fd.as_fd().as_raw_fd() as u64
-}
-
 impl Watch {
     pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -84,6 +82,7 @@ impl Watch {
         Ok(Self {
             epoll,
             pidfds,
+            last_token: 0,
             tokens,
             refused,
             inotify,
@@ -99,13 +98,14 @@ impl Watch {
     }
 
     pub fn pidfd(&self, run: RunId, role: Role) -> Option<&Arc<Pidfd>> {
-        self.pidfds.get(&(run, role))
+        self.pidfds.get(&(run, role)).map(|(pidfd, _)| pidfd)
     }
 
     /// Reports the process's end once. If this fails the pidfd is kept, for [`Self::register`] to try again.
     pub fn process(&mut self, run: RunId, role: Role, pidfd: Pidfd) -> io::Result<()> {
         self.forget_process(run, role);
-        self.pidfds.insert((run, role), Arc::new(pidfd));
+        self.last_token += 1;
+        self.pidfds.insert((run, role), (Arc::new(pidfd), self.last_token));
         self.refused.insert((run, role));
         self.register(run)
     }
@@ -113,9 +113,9 @@ impl Watch {
     /// Adds those of a run's pidfds to the epoll that are not in it.
     pub fn register(&mut self, run: RunId) -> io::Result<()> {
         while let Some(&key) = self.refused.range((run, Role::Main)..=(run, Role::Client)).next() {
-            let pidfd = &self.pidfds[&key];
-            epoll::add(&self.epoll, pidfd, EventData::new_u64(token(pidfd)), EventFlags::IN | EventFlags::ONESHOT)?;
-            self.tokens.insert(token(pidfd), key);
+            let (pidfd, token) = &self.pidfds[&key];
+            epoll::add(&self.epoll, pidfd, EventData::new_u64(*token), EventFlags::IN | EventFlags::ONESHOT)?;
+            self.tokens.insert(*token, key);
             self.refused.remove(&key);
         }
         Ok(())
@@ -124,10 +124,10 @@ impl Watch {
     /// Closing is not enough: epoll keeps a descriptor for as long as the keeper has a duplicate of it.
     pub fn forget_process(&mut self, run: RunId, role: Role) {
         self.refused.remove(&(run, role));
-        if let Some(pidfd) =
-            self.pidfds.remove(&(run, role)).filter(|pidfd| self.tokens.remove(&token(pidfd)).is_some())
+        if let Some((pidfd, _)) =
+            self.pidfds.remove(&(run, role)).filter(|(_, token)| self.tokens.remove(token).is_some())
         {
-            // If this fails, the pidfd can still fire once. Whoever hears of an end checks it, so that does no harm.
+            // If this fails, the pidfd can still fire once, with a token that means nothing.
             let _ = epoll::delete(&self.epoll, &pidfd);
         }
     }
@@ -214,14 +214,14 @@ impl Watch {
                 FILES => self.read_files(&mut wakes),
                 TIMERS => self.read_timers(&mut wakes),
                 KEEPER => wakes.push(Wake::Keeper),
-                fd => wakes.extend(self.tokens.get(&fd).map(|(run, role)| Wake::Ended(*run, *role))),
+                token => wakes.extend(self.tokens.get(&token).map(|(run, role)| Wake::Ended(*run, *role))),
             }
         }
         // An exit changes its cgroup too, which then need not be read a second time.
         wakes.sort_by_key(|wake| matches!(wake, Wake::Cgroup(_)));
         // An answer must reflect these too.
         self.refused.retain(|key| {
-            let ended = self.pidfds[key].has_ended().unwrap_or(false);
+            let ended = self.pidfds[key].0.has_ended().unwrap_or(false);
             wakes.extend(ended.then_some(Wake::Ended(key.0, key.1)));
             !ended
         });

@@ -12,6 +12,8 @@ use crate::backoff::may_pass;
 use crate::lifecycle::{Attributes, Groups, ResourceLimits, UNLIMITED};
 
 const IOPRIO_WHO_PROCESS: i32 = 1;
+/// Long enough to tell of an exit with cold caches, and shorter than the kernel's usual turn.
+const SHORT_TURN_NANOS: u64 = 400_000;
 const OWN_OOM_SCORE: &std::ffi::CStr = c"/proc/self/oom_score_adj";
 
 /// The soft limits that the kernel starts with, where that is less than the hard one.
@@ -178,6 +180,22 @@ pub fn lift_priorities() -> io::Result<()> {
     let io = if present.io >> 13 == 1 { present.io } else { 0 };
     let lifted = Attributes { nice, oom_score_adj, policy, io, cpus: None, ..present.clone() };
     Ok(Changes::between(&present, &lifted).apply()?)
+}
+
+/// Asks to run in short turns, which lets this thread go first when it wakes on a busy core. Its share of the
+/// core stays the same, and no child inherits the turns.
+pub fn ask_for_short_turns() {
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: zero is valid for every field, and `now` outlives both calls, which are given its size.
+    unsafe {
+        let mut now: libc::sched_attr = std::mem::zeroed();
+        libc::syscall(libc::SYS_sched_getattr, 0, &raw mut now, size, 0);
+        // Before Linux 6.12 a turn's length reads 0. The flag would also take a raised priority from children.
+        if now.sched_policy == libc::SCHED_OTHER as u32 && now.sched_nice >= 0 && now.sched_runtime > SHORT_TURN_NANOS {
+            (now.sched_runtime, now.sched_flags) = (SHORT_TURN_NANOS, libc::SCHED_FLAG_RESET_ON_FORK as u64);
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const now, 0);
+        }
+    }
 }
 
 /// Restores the kernel's defaults for what children inherit and no other process can read: the timer slack,

@@ -48,6 +48,8 @@ pub enum Upkeep {
 }
 
 pub struct Chores {
+    /// Runs whose cgroups have not been watched or read since an upgrade.
+    pub unread_cgroups: BTreeSet<RunId>,
     /// Ended runs that may have something to release.
     ended: BTreeSet<RunId>,
     /// What is committed and not in the daemon's log yet.
@@ -64,9 +66,9 @@ pub struct Chores {
 
 impl Default for Chores {
     fn default() -> Self {
-        let (ended, unlogged, upkeep, postponed, deleted) = Default::default();
+        let (unread_cgroups, ended, unlogged, upkeep, postponed, deleted) = Default::default();
         let retry = Backoff::between(Duration::from_millis(20), Duration::from_secs(2));
-        Self { ended, unlogged, upkeep, postponed, retry, looked_at: 0, deleted }
+        Self { unread_cgroups, ended, unlogged, upkeep, postponed, retry, looked_at: 0, deleted }
     }
 }
 
@@ -92,7 +94,9 @@ impl Runtime {
     }
 
     pub(super) fn has_urgent_chores(&self) -> bool {
-        self.can_write_backlog() || self.commits.store.bytes_to_checkpoint() >= 2 * CHECKPOINT_BYTES
+        !self.chores.unread_cgroups.is_empty()
+            || self.can_write_backlog()
+            || self.commits.store.bytes_to_checkpoint() >= 2 * CHECKPOINT_BYTES
     }
 
     fn can_write_backlog(&self) -> bool {
@@ -102,7 +106,11 @@ impl Runtime {
     /// Does a short piece of the chores.
     pub(super) fn do_a_chore(&mut self) {
         let until = Instant::now() + SLICE;
-        if self.checkpoint_if_due() {
+        if !self.chores.unread_cgroups.is_empty() {
+            // Very few at a time: the clients that waited through the upgrade need several turns each.
+            let ids: Vec<_> = std::iter::from_fn(|| self.chores.unread_cgroups.pop_first()).take(8).collect();
+            self.review(&ids);
+        } else if self.checkpoint_if_due() {
         } else if self.commits.can_catch_up() {
             let _ = self.commit();
         } else if self.can_write_backlog() {

@@ -44,6 +44,7 @@ use crate::home::Home;
 use crate::lifecycle::{Action, Observation, RunId, Time};
 use crate::linux::clock;
 use crate::protocol::keeper::Request;
+use crate::rules::owners::Role;
 
 /// How long one piece of work may keep exits and requests waiting.
 pub const SLICE: Duration = Duration::from_millis(4);
@@ -91,6 +92,8 @@ impl Runtime {
 
     fn wake(&mut self, wake: Wake) {
         match wake {
+            Wake::Ended(id, Role::Main) => self.process_ended(id, Role::Main),
+            // An earlier wake may have taken this one in already.
             Wake::Ended(id, role) => self.check_process(id, role),
             Wake::Cgroup(id) => self.read_cgroup(id),
             Wake::Overflow => self.runs.tree.deepest_first().into_iter().for_each(|id| self.read_cgroup(id)),

@@ -20,7 +20,7 @@ use crate::daemon::runs::Runs;
 use crate::daemon::watch::Watch;
 use crate::daemon::{failed, stdio};
 use crate::home::Home;
-use crate::lifecycle::{Observation, RunId};
+use crate::lifecycle::{Observation, RunId, State};
 use crate::linux::cgroup::group::Events;
 use crate::linux::{clock, process};
 use crate::protocol::keeper::{Phase, Request};
@@ -57,8 +57,9 @@ fn await_keeper(home: &Home, link: &mut Link, watch: &mut Watch) -> Result<(Path
 }
 
 impl Runtime {
-    /// Returns once every record is equal to the kernel's truth.
-    pub fn recover(home: Home, config: Config) -> Result<Self> {
+    /// Returns once every record is equal to the kernel's truth. After an upgrade the records were true a moment ago,
+    /// so the cgroup of a running main process is read a little later, while requests are answered.
+    pub fn recover(home: Home, config: Config, upgraded: bool) -> Result<Self> {
         // A database that is refused leaves the keeper and its agents untouched.
         let store = Store::open(&home.database(), config.durability)?;
         let journal = Journal::read(&home.database(), &store, config.durability)?;
@@ -94,11 +95,11 @@ impl Runtime {
             descriptors,
             watch,
         };
-        runtime.reconcile(records, holdings)?;
+        runtime.reconcile(records, holdings, upgraded)?;
         Ok(runtime)
     }
 
-    fn reconcile(&mut self, records: Vec<Record>, holdings: Option<Holdings>) -> Result<()> {
+    fn reconcile(&mut self, records: Vec<Record>, holdings: Option<Holdings>, upgraded: bool) -> Result<()> {
         let mut ids: Vec<_> = records.iter().map(|record| record.id).collect();
         records.into_iter().for_each(|record| self.enter_found(record));
         for (number, expires) in self.commits.store.open_items()? {
@@ -123,6 +124,11 @@ impl Runtime {
         self.repeat_stops(before_exit);
         ids.iter().for_each(|id| self.find_client(*id));
         holdings.into_iter().for_each(|holdings| self.join_keeper(holdings));
+        if upgraded {
+            let running = self.runs.tree.live_records().filter(|record| record.life.state() == State::Running);
+            self.chores.unread_cgroups =
+                running.map(|record| record.id).filter(|id| self.living_main(*id).is_some()).collect();
+        }
         self.review(&self.runs.tree.deepest_first());
         self.repeat_stops(after_exit);
         // An earlier version kept items, but no activity.
@@ -206,7 +212,8 @@ impl Runtime {
     /// A subagent must come before its parent: one that ended by itself before its parent did was not stopped.
     pub(super) fn review(&mut self, ids: &[RunId]) {
         for &id in ids {
-            let group = self.runs.tree.live(id).and_then(|_| self.runs.group(id));
+            let due = self.runs.tree.live(id).filter(|_| !self.chores.unread_cgroups.contains(&id));
+            let group = due.and_then(|_| self.runs.group(id));
             let watched = group.map_or(Ok(()), |group| unless_gone(self.watch_cgroup(id, &group)));
             let watched = watched.and(self.watch.register(id));
             self.or_retry(id, "watch it", watched);
@@ -215,7 +222,9 @@ impl Runtime {
             self.check_main(id);
         }
         for &id in ids {
-            self.read_cgroup(id);
+            if !self.chores.unread_cgroups.contains(&id) {
+                self.read_cgroup(id);
+            }
             self.thaw_for_subagents(id);
             // Only now, when it is known whether the run ended before they did.
             let open = self.runs.tree.get(id).filter(|record| record.is_open());

@@ -17,7 +17,7 @@ use crate::rules::owners::Role;
 const CONT: Signal = Signal(libc::SIGCONT);
 
 impl Runtime {
-    fn living_main(&self, id: RunId) -> Option<(u32, &Pidfd)> {
+    pub(super) fn living_main(&self, id: RunId) -> Option<(u32, &Pidfd)> {
         let main = self.runs.tree.live(id).filter(|record| !record.life.main_has_ended())?.main?;
         Some((main.pid, self.watch.pidfd(id, Role::Main)?))
     }
