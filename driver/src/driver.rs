@@ -5,9 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use prost::Message;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
-use tokio::net::unix::pipe;
 use tokio::sync::{Notify, broadcast, watch};
 use vigil::api::{self, Code, Kill, Result, Run, RunId, Span};
 use vigil::fleet::job;
@@ -164,14 +162,6 @@ impl Driver {
         logs::finish(&task.config).await;
         let lost = |error| Waited { exit: Some(Exit { code: -1, ..Exit::default() }), error: format!("lost: {error}") };
         Ok(last.map_or_else(lost, |run| agent::outcome(&run)))
-    }
-
-    /// Completes when the task's main process has exited, or at once if that cannot be watched. It is only a hint.
-    pub async fn main_exit(&self, id: &str) -> Option<()> {
-        let pid = self.latest(&*self.task(id).ok()?).await.ok()?.pid?;
-        let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::NONBLOCK).ok()?;
-        // It is never read. This is tokio's one safe way to wait on a descriptor.
-        pipe::Receiver::from_owned_fd_unchecked(pidfd).ok()?.readable().await.ok()
     }
 
     async fn last_run(&self, task: &Task) -> Result<End> {

@@ -11,6 +11,8 @@ from agent import Terminal
 from cluster import CGROUPS, Cluster, Node, Process, processes, until
 
 AGENTS = 100
+# The median of one round is uncertain by as much as the drivers differ.
+ROUNDS = 5
 LISTS = 20
 CONFIGS = {
     "vigil": 'command = ["sleep", "1001"]\n memory_limit = false',
@@ -51,27 +53,19 @@ def view_costs(cluster: Cluster) -> None:
     events.status()
 
 
-def bench(cluster: Cluster) -> None:
-    node = cluster.nodes[0]
-    print(f"an idle node: {overhead(node, 'vigil'):.1f} MiB for vigil and the driver")
-    for driver, config in CONFIGS.items():
-        policies = 'restart {\n attempts = 0\n mode = "fail"\n}\nreschedule {\n attempts = 0\n unlimited = false\n}'
-        task = f'task "work" {{\n driver = "{driver}"\n logs {{ disabled = true }}\n config {{\n{config}\n}}\n}}'
-        group = f'group "work" {{\n count = {AGENTS}\n ephemeral_disk {{ size = 110 }}\n{policies}\n{task}\n}}'
-        cluster.nomad("job", "run", "-detach", "-", text=f'job "{driver}" {{\n type = "batch"\n{group}\n}}')
-        until(
-            driver,
-            lambda job=driver: [each["ClientStatus"] for each in cluster.allocations(job)] == ["running"] * AGENTS,
-        )
-    for driver in CONFIGS:
-        total = overhead(node, driver)
-        print(f"{driver}: {total:.1f} MiB with {AGENTS} agents, {total / AGENTS:.2f} MiB each")
-    print(f"Nomad's client, with both: {mebibytes(node.find('nomad')):.0f} MiB")
-    view_costs(cluster)
+def start(cluster: Cluster, driver: str, job: str) -> None:
+    policies = 'restart {\n attempts = 0\n mode = "fail"\n}\nreschedule {\n attempts = 0\n unlimited = false\n}'
+    task = f'task "work" {{\n driver = "{driver}"\n logs {{ disabled = true }}\n config {{\n{CONFIGS[driver]}\n}}\n}}'
+    group = f'group "work" {{\n count = {AGENTS}\n ephemeral_disk {{ size = 110 }}\n{policies}\n{task}\n}}'
+    cluster.nomad("job", "run", "-detach", "-", text=f'job "{job}" {{\n type = "batch"\n{group}\n}}')
+    until(job, lambda: [each["ClientStatus"] for each in cluster.allocations(job)] == ["running"] * AGENTS)
 
-    victims = [(driver, each) for driver in CONFIGS for each in processes(node.cgroup, "sleep", ARGUMENTS[driver])]
+
+def kill_all(node: Node, order: random.Random) -> dict[str, int]:
+    """Gives the time of each allocation's kill."""
+    victims = [each for driver in CONFIGS for each in processes(node.cgroup, "sleep", ARGUMENTS[driver])]
     killed: dict[str, int] = {}
-    for _, process in random.Random(1).sample(victims, len(victims)):
+    for process in order.sample(victims, len(victims)):
         variables = dict(
             entry.partition("=")[::2] for entry in Path(f"/proc/{process.pid}/environ").read_text().split("\0")
         )
@@ -79,13 +73,36 @@ def bench(cluster: Cluster) -> None:
         process.send(signal.SIGKILL)
         # Any other work here would take one of the cores from what is measured.
         time.sleep(0.25)
-    for driver in CONFIGS:
-        until("their ends", lambda job=driver: cluster.api(f"/v1/job/{job}")["Status"] == "dead")
-        events = [
-            (each["ID"], event)
-            for each in cluster.allocations(driver)
-            for event in each["TaskStates"]["work"]["Events"]
-        ]
-        times = sorted((event["Time"] - killed[key]) / 1e6 for key, event in events if event["Type"] == "Terminated")
-        assert len(times) == AGENTS, times
-        print(f"{driver}: from a kill to Nomad's event, p50 {statistics.median(times):.2f} ms, p99 {times[-2]:.2f} ms")
+    return killed
+
+
+def delays(cluster: Cluster, job: str, killed: dict[str, int]) -> list[float]:
+    """From each kill to Nomad's event, in milliseconds."""
+    until("their ends", lambda: cluster.api(f"/v1/job/{job}")["Status"] == "dead")
+    events = [
+        (each["ID"], event) for each in cluster.allocations(job) for event in each["TaskStates"]["work"]["Events"]
+    ]
+    times = [(event["Time"] - killed[key]) / 1e6 for key, event in events if event["Type"] == "Terminated"]
+    assert len(times) == AGENTS, times
+    return times
+
+
+def bench(cluster: Cluster) -> None:
+    node, order = cluster.nodes[0], random.Random(1)
+    print(f"an idle node: {overhead(node, 'vigil'):.1f} MiB for vigil and the driver")
+    times: dict[str, list[float]] = {driver: [] for driver in CONFIGS}
+    for number in range(ROUNDS):
+        for driver in CONFIGS:
+            start(cluster, driver, f"{driver}-{number}")
+        if number == 0:
+            for driver in CONFIGS:
+                total = overhead(node, driver)
+                print(f"{driver}: {total:.1f} MiB with {AGENTS} agents, {total / AGENTS:.2f} MiB each")
+            print(f"Nomad's client, with both: {mebibytes(node.find('nomad')):.0f} MiB")
+            view_costs(cluster)
+        killed = kill_all(node, order)
+        for driver in CONFIGS:
+            times[driver] += delays(cluster, f"{driver}-{number}", killed)
+    for driver, samples in times.items():
+        cuts = statistics.quantiles(samples, n=100)
+        print(f"{driver}: from a kill to Nomad's event, p50 {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms")
