@@ -38,6 +38,7 @@ use crate::backoff::insist;
 use crate::home::Home;
 use crate::lifecycle::{Mono, RunId};
 use crate::linux::cgroup::group;
+use crate::linux::unforked::{Pool, Unforked};
 use crate::linux::{attributes, clock, reexec, suspension};
 use crate::logs;
 use crate::protocol::keeper::Notice;
@@ -69,7 +70,9 @@ struct Keeper {
     peers: Peers,
     orphans: Orphans,
     revival: Revival,
-    runs: BTreeMap<RunId, Box<Run>>,
+    runs: BTreeMap<RunId, Unforked<Run>>,
+    /// Runs are most of the keeper's memory, which each launch would otherwise copy.
+    pool: Pool<Run>,
     log_room: logs::Room,
     /// Closed runs' terminals whose clients are still owed output, and until when.
     parting: BTreeMap<RunId, (Box<Terminal>, Mono)>,
@@ -110,6 +113,7 @@ impl Keeper {
             options,
             poller,
             runs: BTreeMap::new(),
+            pool: Pool::new(),
             log_room: logs::Room::default(),
             parting: BTreeMap::new(),
             schedule: Schedule::default(),
@@ -193,7 +197,7 @@ impl Keeper {
         };
         act(run, &mut self.peers);
         if run.finish(&mut self.peers)
-            && let Some(terminal) = self.runs.remove(&id).and_then(|run| run.close(&mut self.peers))
+            && let Some(terminal) = self.runs.remove(&id).and_then(|run| self.pool.unbox(run).close(&mut self.peers))
         {
             self.parting.insert(id, (terminal, self.poller.wake_in(PARTING, Wake::Viewers(id))));
             self.part(id);

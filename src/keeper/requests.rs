@@ -158,7 +158,7 @@ impl Keeper {
 
     fn insert(&mut self, id: RunId, process: Process, streams: &Streams, descriptors: Descriptors) {
         let run = Run::new(&self.poller, &self.options.home, &self.log_room, id, process, streams, descriptors);
-        self.runs.insert(id, Box::new(run));
+        self.runs.insert(id, self.pool.boxed(run));
     }
 
     fn release(&mut self, id: RunId) {

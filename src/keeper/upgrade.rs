@@ -22,6 +22,7 @@ use super::{Keeper, Options};
 use crate::backoff::insist;
 use crate::crash::crash_point;
 use crate::lifecycle::{Exit, Mono, Signal};
+use crate::linux::unforked::Pool;
 use crate::linux::{clock, reexec};
 use crate::logs;
 use crate::protocol::keeper::Reply;
@@ -132,9 +133,9 @@ impl Keeper {
         let saved = Saved::read(File::from(reexec::inherit(state)?))?;
         let poller = Poller::new()?;
         let mut peers = Peers::restore(&poller, saved.peers)?;
-        let (mut runs, log_room) = (BTreeMap::new(), logs::Room::default());
+        let (mut runs, mut pool, log_room) = (BTreeMap::new(), Pool::new(), logs::Room::default());
         for run in saved.runs {
-            runs.insert(run.id, Box::new(Run::restore(&poller, &options.home, &log_room, run, &mut peers)?));
+            runs.insert(run.id, pool.boxed(Run::restore(&poller, &options.home, &log_room, run, &mut peers)?));
         }
         let mut keeper = Self {
             lock: reexec::inherit(saved.lock)?,
@@ -144,6 +145,7 @@ impl Keeper {
             poller,
             peers,
             runs,
+            pool,
             log_room,
             parting: BTreeMap::new(),
             schedule: Default::default(),

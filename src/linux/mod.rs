@@ -21,3 +21,4 @@ pub mod surroundings;
 pub mod suspension;
 pub mod systemd;
 pub mod terminal;
+pub mod unforked;

@@ -12,6 +12,8 @@ fn a_launch_among_many_runs_is_like_any_other() {
     let (keeper, main) = (vigil.keeper(), vigil.sleeper(&["--name", "last"]).process());
     let table = |process: &Process| process.status("FDSize").unwrap().parse::<u32>().unwrap();
     assert!(table(&main) < table(&keeper), "it got a copy of the keeper's descriptors");
+    let maps = fs::read_to_string(format!("/proc/{}/smaps", keeper.pid)).unwrap();
+    assert!(maps.lines().any(|line| line.starts_with("VmFlags:") && line.contains(" dc")), "all memory is copied");
     assert_eq!(main.status("PPid"), Some(keeper.pid.to_string()));
     assert_eq!(cgroup::pids(vigil.inspect("last").cgroup().join("main")), [main.pid]);
     assert_eq!(keeper.descriptors().iter().find(|(number, _)| *number == 0).unwrap().1, "/dev/null");
