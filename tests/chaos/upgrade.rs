@@ -53,6 +53,21 @@ fn input_that_waits_for_a_slow_reader_is_delivered_once_after_an_upgrade() {
 }
 
 #[test]
+fn every_cgroup_is_read_and_watched_again_after_an_upgrade() {
+    let vigil = Vigil::started();
+    let runs: Vec<_> = (0..40).map(|_| vigil.sleeper(&[])).collect();
+    let freeze = |value| runs.iter().for_each(|run| fs::write(run.cgroup().join("cgroup.freeze"), value).unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| vigil.ok(&["daemon", "upgrade"]));
+        vigil.await_event("run.adopted", runs[0].id());
+        freeze("1");
+    });
+    runs.iter().for_each(|run| drop(vigil.await_state(run.id(), "paused")));
+    freeze("0");
+    runs.iter().for_each(|run| drop(vigil.await_state(run.id(), "running")));
+}
+
+#[test]
 fn a_binary_that_cannot_take_over_is_refused_with_the_reason_and_the_old_one_stays() {
     let vigil = Vigil::started();
     let (run, before) = (vigil.sleeper(&[]), vigil.status());

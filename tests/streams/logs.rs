@@ -45,6 +45,21 @@ fn runs_that_wrote_nothing_have_empty_logs() {
 }
 
 #[test]
+fn an_exit_is_no_hang_up_of_the_outputs_which_would_wake_the_keeper_before_the_daemon() {
+    let vigil = Vigil::started();
+    let run = vigil.sleeper(&[]);
+    let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
+    let outputs = [1, 2].map(|fd| rustix::fs::open(format!("/proc/{}/fd/{fd}", run["pid"]), flags, 0.into()).unwrap());
+    let keeper = vigil.keeper();
+    keeper.suspend();
+    run.process().kill();
+    // With no writer left, a read would give the end.
+    outputs.iter().for_each(|output| assert_eq!(rustix::io::read(output, &mut [0]), Err(rustix::io::Errno::AGAIN)));
+    keeper.signal(Signal::CONT);
+    assert_eq!(vigil.wait(run.id())["state"], "crashed");
+}
+
+#[test]
 fn thirty_two_mebibytes_with_no_newline_pass_in_bounded_memory() {
     let vigil = Vigil::started();
     let before = [vigil.daemon(), vigil.keeper()].map(|process| (peak_kib(&process), process));

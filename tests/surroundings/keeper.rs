@@ -159,3 +159,23 @@ fn a_first_command_at_a_low_priority_does_not_slow_vigil_itself() {
         assert_eq!(process.status("Cpus_allowed_list"), Process::open(std::process::id()).status("Cpus_allowed_list"));
     }
 }
+
+/// The length of a process's turns on a core, in nanoseconds. It is 0 before Linux 6.12.
+#[allow(unsafe_code)]
+fn turn(process: &Process) -> u64 {
+    // SAFETY: zero is valid for every field, and the call is given the size.
+    unsafe {
+        let mut now: libc::sched_attr = std::mem::zeroed();
+        assert_eq!(libc::syscall(libc::SYS_sched_getattr, process.pid, &raw mut now, size_of_val(&now), 0), 0);
+        now.sched_runtime
+    }
+}
+
+#[test]
+fn the_daemon_has_short_turns_and_passes_them_to_no_keeper_or_agent() {
+    let (vigil, usual) = (Vigil::started(), turn(&Process::open(std::process::id())));
+    vigil.ok(&["daemon", "upgrade"]);
+    vigil.kill_keeper();
+    let agent = vigil.sleeper(&[]).process();
+    assert_eq!([vigil.daemon(), vigil.keeper(), agent].each_ref().map(turn), [usual.min(400_000), usual, usual]);
+}
