@@ -114,7 +114,7 @@ impl Poller {
     }
 
     /// Sleeps until there is something to add to `ready`. A descriptor that stays ready goes to the
-    /// back of the kernel's list, so all get their turn. Says whether all of it is about processes that end.
+    /// back of the kernel's list, so all get their turn. Says whether all of it is about runs that end.
     pub fn wait(&self, ready: &mut Vec<Wake>) -> io::Result<bool> {
         let mut deadlines = self.0.deadlines.borrow_mut();
         let mut events = [MaybeUninit::uninit(); BATCH];
@@ -134,7 +134,8 @@ impl Poller {
         while deadlines.first().is_some_and(|(due, _)| *due <= now) {
             ready.extend(deadlines.pop_first().map(|(_, wake)| wake));
         }
-        Ok(ends > 0 && ends == ready.len())
+        // A signal alone is no run's end: the helper of a launch sends one too.
+        Ok(ends > 0 && ends + usize::from(ready.contains(&Wake::Signals)) == ready.len())
     }
 
     fn wake(&self, number: usize) -> Option<Wake> {
@@ -145,7 +146,6 @@ impl Poller {
 /// A report pipe that hangs up is a launch that worked, and a pidfd that can be read is an exit.
 fn is_end(wake: Wake, flags: Interest) -> bool {
     match wake {
-        Wake::Signals => true,
         Wake::Process(_) => flags == Interest::IN,
         Wake::Output(..) => flags == Interest::HUP,
         _ => false,
