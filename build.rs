@@ -1,7 +1,10 @@
 //! Chooses SQLite's options, and where the functions of an exit lie in the binary.
 
+#[path = "layout/link.rs"]
+mod link;
+
+use std::env;
 use std::path::Path;
-use std::{env, fs};
 
 const VARIABLE: &str = "LIBSQLITE3_FLAGS";
 const CONFIG: &str = include_str!(".cargo/config.toml");
@@ -12,7 +15,7 @@ const DEFAULTS: &str = "-DSQLITE_CORE -DSQLITE_THREADSAFE=1 -DSQLITE_DEFAULT_FOR
 
 fn main() {
     build_sqlite();
-    gather_exit_functions();
+    link::gather("vigil", include_str!("layout/exit.txt"));
 }
 
 /// Gives `cargo install --git` the SQLite of a checkout.
@@ -30,20 +33,4 @@ fn build_sqlite() {
         let mut build = cc::Build::new();
         build.file(source).flags(options).warnings(false).link_lib_modifier("+whole-archive").compile("vigil_sqlite3");
     }
-}
-
-/// Links the functions that `layout/record` found side by side, so that an exit touches few pages.
-/// A name that is out of date matches nothing, and costs only speed.
-fn gather_exit_functions() {
-    let is_set = |name| env::var(name).is_ok_and(|value| !value.is_empty());
-    // These may choose a linker that cannot read the script, such as mold or gold.
-    if is_set("RUSTC_LINKER") || is_set("CARGO_ENCODED_RUSTFLAGS") || env::var("PROFILE").as_deref() != Ok("release") {
-        return;
-    }
-    let rule = |name| format!("*(.text.{name} .text.unlikely.{name})\n");
-    let rules: String = include_str!("layout/exit.txt").lines().map(rule).collect();
-    let script = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("exit.ld");
-    fs::write(&script, format!("SECTIONS {{ .text.exit_path : {{\n{rules}}} }} INSERT BEFORE .text;\n"))
-        .expect("the build directory can be written");
-    println!("cargo::rustc-link-arg-bin=vigil=-T{}", script.display());
 }

@@ -52,10 +52,10 @@ impl Ends {
         loop {
             let (tell, told) = oneshot::channel();
             locked(&self.waiting).entry(id).or_default().push(tell);
-            let now = insist(|| async { client.inspect(&id.to_string()).await }).await;
+            let now = insist(|| async { client.inspect(&id.to_string()).await }).await.map(|run| End::of(&run));
             if !now.as_ref().is_ok_and(|run| run.state.is_live()) {
                 locked(&self.waiting).remove(&id);
-                return now.map(|run| End::of(&run));
+                return now;
             }
             if let Ok(run) = told.await {
                 return Ok(run);
