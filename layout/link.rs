@@ -12,7 +12,8 @@ pub fn gather(binary: &str, functions: &str) {
         return;
     }
     let section = |kind| {
-        let rules: String = functions.lines().map(|name| format!("*({kind}.{name} {kind}.unlikely.{name})\n")).collect();
+        let rules: String =
+            functions.lines().map(|name| format!("*({kind}.{name} {kind}.unlikely.{name})\n")).collect();
         format!("SECTIONS {{ {kind}.exit_path : {{\n{rules}}} }} INSERT BEFORE {kind};\n")
     };
     let script = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("exit.ld");
