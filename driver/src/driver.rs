@@ -16,7 +16,7 @@ use crate::grpc::Answers;
 use crate::messages::{self, AboutTask, Destroy, Exit, Handle, Inspected, Recover, SetConfig, Signal, Start};
 use crate::messages::{Started, Stop, TaskConfig, TaskEvent, TaskStatus, Waited};
 use crate::settings::Settings;
-use crate::{locked, logs};
+use crate::{locked, logs, process};
 
 const HANDLE_VERSION: i32 = 1;
 /// How long Nomad's request to stop or signal a task waits for a vigil that does not answer, past any grace.
@@ -162,6 +162,12 @@ impl Driver {
         logs::finish(&task.config).await;
         let lost = |error| Waited { exit: Some(Exit { code: -1, ..Exit::default() }), error: format!("lost: {error}") };
         Ok(last.map_or_else(lost, |run| agent::outcome(&run)))
+    }
+
+    /// Waits until the task's main process has exited. It is None at once if that process cannot be watched.
+    pub async fn main_exit(&self, id: &str) -> Option<()> {
+        let run = self.latest(&*self.task(id).ok()?).await.ok()?;
+        process::exit(run.pid?).await.ok()
     }
 
     async fn last_run(&self, task: &Task) -> Result<End> {

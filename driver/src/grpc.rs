@@ -1,5 +1,6 @@
 //! Which function answers which of Nomad's calls.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
@@ -14,7 +15,7 @@ use tower::service_fn;
 use vigil::api::Result;
 
 use crate::driver::Driver;
-use crate::messages::{self, Capabilities, CapabilitiesAnswer, PluginInfo, Schema};
+use crate::messages::{self, AboutTask, Capabilities, CapabilitiesAnswer, PluginInfo, Schema};
 use crate::{exec, fingerprint, settings, stats, task};
 
 type Request = http::Request<Incoming>;
@@ -50,8 +51,13 @@ pub fn streamed<A: Send + 'static, F: Future<Output = Result<()>> + Send + 'stat
 }
 
 /// Answers a call with the stream that `work` makes. On the wire, every kind of call has a stream each way.
-async fn answer<Q, A, S>(request: Request, work: impl FnOnce(Q, Streaming<Q>) -> S + Clone + Send + 'static) -> Response
+/// The answer's head is sent as soon as `work` has made the stream.
+async fn answer<Q, A, F, S>(
+    request: Request,
+    work: impl FnOnce(Q, Streaming<Q>) -> F + Clone + Send + 'static,
+) -> Response
 where
+    F: Future<Output = S> + Send,
     Q: Message + Default + 'static,
     A: Message + 'static,
     S: Stream<Item = Result<A>> + Send + 'static,
@@ -60,7 +66,7 @@ where
         let (work, mut rest) = (work.clone(), request.into_inner());
         async move {
             let first = rest.message().await?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
-            let answers = work(first, rest).map(|answer| answer.map_err(|error| Status::unknown(error.message)));
+            let answers = work(first, rest).await.map(|answer| answer.map_err(|error| Status::unknown(error.message)));
             Ok(tonic::Response::new(answers))
         }
     });
@@ -77,7 +83,7 @@ where
     A: Message + 'static,
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    answer(request, |first, rest| streamed(|answers| work(driver, first, rest, answers))).await
+    answer(request, |first, rest| ready(streamed(|answers| work(driver, first, rest, answers)))).await
 }
 
 async fn unary<Q, A, F>(
@@ -90,11 +96,26 @@ where
     A: Message + 'static,
     F: Future<Output = Result<A>> + Send + 'static,
 {
-    answer(request, |only, _| stream::once(work(driver, only))).await
+    answer(request, |only, _| ready(stream::once(work(driver, only)))).await
+}
+
+/// Holds back the head of the answer, which says nothing of the task, until the agent's main process exits.
+/// The head then wakes Nomad while vigil commits the exit, so that Nomad is ready when the status follows.
+async fn wait(driver: Arc<Driver>, request: Request) -> Response {
+    let work = |task: AboutTask, _| async move {
+        let id = task.id.clone();
+        let mut answer = Box::pin(stream::once(driver.clone().wait(task)).peekable());
+        tokio::select! {
+            _ = driver.main_exit(&id) => {}
+            _ = answer.as_mut().peek() => {}
+        }
+        answer
+    };
+    answer(request, work).await
 }
 
 async fn constant<A: Message + Clone + 'static>(driver: Arc<Driver>, request: Request, answer: A) -> Response {
-    unary(driver, request, |_, ()| std::future::ready(Ok(answer))).await
+    unary(driver, request, |_, ()| ready(Ok(answer))).await
 }
 
 fn identity() -> PluginInfo {
@@ -119,7 +140,7 @@ pub async fn route(driver: Arc<Driver>, request: Request) -> Response {
         "Driver/Fingerprint" => duplex(driver, request, |driver, (), _, to| fingerprint::report(driver, to)).await,
         "Driver/StartTask" => unary(driver, request, Driver::start).await,
         "Driver/RecoverTask" => unary(driver, request, Driver::recover).await,
-        "Driver/WaitTask" => unary(driver, request, Driver::wait).await,
+        "Driver/WaitTask" => wait(driver, request).await,
         "Driver/StopTask" => unary(driver, request, Driver::stop).await,
         "Driver/DestroyTask" => unary(driver, request, Driver::destroy).await,
         "Driver/SignalTask" => unary(driver, request, Driver::signal).await,

@@ -12,6 +12,7 @@ mod gateway;
 mod grpc;
 mod logs;
 mod messages;
+mod process;
 mod prune;
 mod settings;
 mod stats;
