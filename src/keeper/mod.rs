@@ -50,9 +50,9 @@ const LOCK: RawFd = 3;
 const PARTING: Duration = Duration::from_secs(5);
 
 /// An exit wakes the daemon too, which needs nothing from the keeper. This leaves the cores to it and to its clients.
-const GIVE_WAY: Duration = Duration::from_micros(500);
+const GIVE_WAY: Duration = Duration::from_millis(1);
 /// In a storm of exits it gives way that long again for each this many wakes.
-const WAKES_PER_PAUSE: usize = 16;
+const WAKES_PER_PAUSE: usize = 32;
 
 /// What a keeper is started with.
 #[derive(Clone, Debug)]
