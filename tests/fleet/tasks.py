@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from typing import Any
 
 from agent import Agent, Terminal
@@ -90,6 +91,28 @@ def vigils_restarts_are_one_task_and_a_time_out_fails_it(cluster: Cluster) -> No
     until("its failure", lambda: late.allocation()["ClientStatus"] == "failed")
 
 
+def an_exit_that_the_driver_sees_first_waits_for_vigils_word(cluster: Cluster) -> None:
+    agent, node = Agent(cluster, "early"), cluster.nodes[0]
+    agent.submit()
+    agent.event("Started")
+    [driver], [daemon], process = node.find("driver"), node.find("daemon"), agent.process()
+
+    def pidfds() -> str:
+        return attempt("grep", "-rhs", "^Pid:", f"/proc/{driver.pid}/fdinfo").stdout
+
+    watch = f"Pid:\t{process.pid}\n"
+    until("the driver to watch it", lambda: watch in pidfds())
+    daemon.send(signal.SIGSTOP)
+    try:
+        agent.tell("exit 14")
+        until("the driver to see its exit", lambda: watch not in pidfds())
+    finally:
+        resumed = time.time_ns()
+        daemon.send(signal.SIGCONT)
+    told = agent.event("Terminated")
+    assert told["ExitCode"] == 14 and told["Time"] > resumed
+
+
 def nomad_killed_inside_a_start_makes_no_second_agent(cluster: Cluster) -> None:
     node = cluster.nodes[0]
     for name, config in ("claimed", {"token": "once"}), ("unclaimed", {}):
@@ -151,6 +174,7 @@ SCENARIOS = [
     signals_statistics_and_a_stop_reach_the_agent,
     what_cannot_be_honoured_is_refused_and_launches_nothing,
     vigils_restarts_are_one_task_and_a_time_out_fails_it,
+    an_exit_that_the_driver_sees_first_waits_for_vigils_word,
     nomad_killed_inside_a_start_makes_no_second_agent,
     the_example_job_runs_each_dispatch_once,
     a_claim_outlasts_its_run_and_is_pruned_with_its_job,
