@@ -36,11 +36,22 @@ fn an_agent_outside_vigil_is_tracked_once_and_its_death_closes_its_turn() {
 
 #[test]
 fn a_hook_under_vigil_shell_reports_to_the_agent_and_not_to_its_own_run() {
-    let (vigil, hook) = (patient(), "vigil-shell 'vigil hook claude' < prompt");
+    let vigil = patient();
     let fired = vigil.gate();
-    vigil.detach(&["--name", "agent"], &format!("{hook}; {}; sleep 3600", fired.say("fired")));
-    fired.hear();
-    assert_eq!(outline(&vigil, "agent"), ["turn running"]);
+    // The first is known as a hook, and gets no run.
+    let hooks = [
+        "vigil-shell 'vigil hook claude'",
+        "vigil-shell 'nice vigil hook claude'",
+        "vigil shell 'timeout 60 vigil hook claude'",
+    ];
+    for (number, hook) in hooks.into_iter().enumerate() {
+        let name = format!("agent-{number}");
+        vigil.detach(&["--name", &name], &format!("{hook} < prompt; {}; sleep 3600", fired.say("fired")));
+        fired.hear();
+        assert_eq!(outline(&vigil, &name), ["turn running"], "{hook}");
+    }
+    let runs = vigil.json(&["ps", "--all"]);
+    assert_eq!(runs.list().iter().filter(|run| run["labels"]["vigil.shell"] == "1").count(), 2);
 }
 
 #[test]
@@ -50,6 +61,30 @@ fn an_agent_that_is_itself_a_shell_command_keeps_its_own_items() {
     let inner: Value = vigil.json(&["run", "--name", "outer", "--", "vigil-shell", inner]);
     assert_eq!(outline(&vigil, inner.id()), ["turn interrupted"]);
     assert!(outline(&vigil, "outer").is_empty());
+}
+
+/// `vigil-shell` reports its command a moment after starting it. Here the test launches the run, and never reports.
+#[test]
+fn a_hook_that_is_ahead_of_vigil_shells_report_finds_the_same_agent() {
+    let vigil = patient();
+    vigil.sleeper(&["--name", "outer"]);
+    let fire_in = |name: &str, command: &str| {
+        let launch = json!({"name": name, "command": ["bash"], "parent": "outer", "in_place": true, "labels": {"vigil.shell": "1"}});
+        let procs = format!("{}/main/cgroup.procs", vigil.launch(launch).text("cgroup"));
+        let wrapper = format!("(echo 0 > {}; exec bash -c {} < prompt); true", quoted(&procs), quoted(command));
+        let fired = vigil.program("bash").args(["-c", r#"exec -a vigil-shell bash -c "$0""#, &wrapper]).finish().ok();
+        assert_eq!(fired.err(), "");
+        assert_fields(&vigil.inspect(name), json!({"state": "starting", "pid": null}));
+    };
+
+    fire_in("agent", "vigil hook codex; vigil heartbeat > /dev/null");
+    assert_eq!(outline(&vigil, "agent"), ["turn running"]);
+    assert_eq!(vigil.inspect("agent")["session"]["id"], "s");
+    assert!(outline(&vigil, "outer").is_empty());
+
+    fire_in("hook", "vigil hook codex");
+    assert!(outline(&vigil, "hook").is_empty());
+    assert_eq!(outline(&vigil, "outer"), ["turn running"]);
 }
 
 #[test]

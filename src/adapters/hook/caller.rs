@@ -36,12 +36,14 @@ pub async fn find(client: &Client, agent: Agent, session: Option<&str>) -> Resul
     let mut between: Vec<_> =
         std::iter::successors(describe(parent_id()), |child| describe(child.parent_pid)).collect();
     let process = between.split_off(depth(&between, agent)).into_iter().next();
-    let is_this_hook = |pid| pid == std::process::id() || between.iter().any(|process| process.pid == pid);
+    let is_this_hook = |main: Option<u32>| match main {
+        Some(pid) => pid == std::process::id() || between.iter().any(|process| process.pid == pid),
+        // A command can get here before `vigil-shell` has reported its pid.
+        None => between.iter().any(is_vigil_shell),
+    };
     let run = match client.inspect(SELF_REF).await {
         // A hook that is run through `vigil-shell` may have a run of its own. The agent is its parent.
-        Ok(Run { parent: Some(parent), pid, labels, .. })
-            if labels.contains_key(SHELL_LABEL) && pid.is_none_or(is_this_hook) =>
-        {
+        Ok(Run { parent: Some(parent), pid, labels, .. }) if labels.contains_key(SHELL_LABEL) && is_this_hook(pid) => {
             client.inspect(&parent.to_string()).await
         }
         Err(error) if error.code == Code::NotFound => {
@@ -82,6 +84,10 @@ fn is_one_of(process: &Description, programs: &[&str]) -> bool {
     file_names(process).next().is_some_and(|program| programs.contains(&program))
 }
 
+fn is_vigil_shell(process: &Description) -> bool {
+    is_one_of(process, &["vigil-shell"]) || (is_one_of(process, &["vigil"]) && arguments(process).contains(&"shell"))
+}
+
 /// Whether the program, or the script that Node was given, has the agent's name.
 fn is_named(process: &Description, agent: Agent) -> bool {
     let mut words = file_names(process).filter(|word| !word.starts_with('-')).take(2);
@@ -100,13 +106,12 @@ fn runs_one_command(process: &Description) -> bool {
 mod tests {
     use super::*;
 
+    fn process(line: &[&str]) -> Description {
+        Description { pid: 2, parent_pid: 1, command: line.iter().map(|&word| word.into()).collect() }
+    }
+
     fn depth_in(agent: Agent, lines: &[&[&str]]) -> usize {
-        let process = |line: &&[&str]| Description {
-            pid: 2,
-            parent_pid: 1,
-            command: line.iter().map(|&word| word.into()).collect(),
-        };
-        depth(&lines.iter().map(process).collect::<Vec<_>>(), agent)
+        depth(&lines.iter().map(|line| process(line)).collect::<Vec<_>>(), agent)
     }
 
     #[test]
@@ -121,5 +126,13 @@ mod tests {
         let hook: &[&str] = &["/bin/sh", "-c", "vigil hook claude || true"];
         assert_eq!(depth_in(Agent::Claude, &[hook, &["2.1.358"], &["bash"]]), 1);
         assert_eq!(depth_in(Agent::Claude, &[hook, &["bash", "agent.sh"], &["sshd"]]), 1);
+    }
+
+    #[test]
+    fn vigil_shell_is_known_by_both_of_its_names() {
+        assert!(is_vigil_shell(&process(&["/usr/bin/vigil-shell", "-c", "true"])));
+        assert!(is_vigil_shell(&process(&["vigil", "--home", "/srv", "shell", "true"])));
+        assert!(!is_vigil_shell(&process(&["vigil", "keeper"])));
+        assert!(!is_vigil_shell(&process(&["env", "shell"])));
     }
 }
