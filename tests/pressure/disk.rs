@@ -20,9 +20,14 @@ fn on_small_disk(test: impl FnOnce(&Vigil)) {
 }
 
 /// Takes every free block, as another program might.
+///
+/// The daemon is stopped meanwhile. If it saw the disk filling, it would take a checkpoint, and have room in its log.
 fn fill(vigil: &Vigil) {
+    let daemon = vigil.daemon();
+    daemon.suspend();
     let mut ballast = File::options().create(true).append(true).open(vigil.home.join("ballast")).unwrap();
     while ballast.write_all(&[1; 4096]).is_ok() {}
+    daemon.signal(Signal::CONT);
 }
 
 /// An agent whose record is too large for any room that is left in the database's files.
