@@ -144,18 +144,21 @@ def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
     journals.mkdir()
     plans = {f"chaos{number}": (rng.choice([0, 0, 1, 7]), rng.choice([0, 1, 4, 12])) for number in range(launches)}
 
-    def launch(name: str) -> bool:
-        """Says whether the launch was confirmed."""
+    def launch(name: str) -> str | None:
+        """Gives what the user was told, unless the launch was confirmed."""
         script = f"echo started >>{journals}/{name}; sleep {plans[name][1]}; exit {plans[name][0]}"
         result = cluster.attempt(
             "--json", "run", "-d", "--name", name, "--", "sh", "-c", script, VIGIL_NODE_TIMEOUT="5s"
         )
-        return result.returncode == 0 and json.loads(result.stdout)["id"] is not None
+        if result.returncode != 0:
+            return result.stderr.strip() or f"status {result.returncode}"
+        run = json.loads(result.stdout)
+        return None if run["id"] else f"it is {run['state']}"
 
     with ThreadPoolExecutor(5) as pool:
         faults = pool.submit(wreak, cluster, rng, over)
         try:
-            confirmed = dict(zip(plans, pool.map(launch, plans), strict=True))
+            doubts = dict(zip(plans, pool.map(launch, plans), strict=True))
         finally:
             over.set()
         tally = faults.result()
@@ -171,7 +174,8 @@ def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
     runs = [run for node in cluster.nodes for run in node.vigil("ps", "--all") if run["name"] in plans]
     by_name = {run["name"]: run for run in runs}
     assert len(by_name) == len(runs) and all(run["attempt"] == 1 for run in runs), "an agent has two runs"
-    assert set(starts) <= set(by_name) and all(name in by_name for name in plans if confirmed[name])
+    confirmed = {name for name, doubt in doubts.items() if doubt is None}
+    assert set(starts) | confirmed <= set(by_name)
     allocations = [each for each in cluster.api("/v1/allocations") if each["JobID"].startswith("vigil-agent-chaos")]
     for run in runs:
         if run["state"] in ("exited", "crashed"):
@@ -182,8 +186,11 @@ def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
             if event["Type"] == "Terminated" and run and run["exit_code"] is not None:
                 assert event["ExitCode"] == run["exit_code"], f"Nomad has a wrong status: {allocation}"
     refused = sum("not made twice" in json.dumps(allocation) for allocation in allocations)
-    print(f"seed {seed}: {launches} launches, {len(starts)} started, {sum(confirmed.values())} confirmed, 0 twice")
+    print(f"seed {seed}: {launches} launches, {len(starts)} started, {len(confirmed)} confirmed, 0 twice")
     print(f"the claim refused {refused} second launches; {dict(Counter(run['state'] for run in runs))}; {dict(tally)}")
+    for name in sorted(plans.keys() - starts.keys()):
+        end = f"{by_name[name]['state']}, {by_name[name]['cause']}" if name in by_name else "no run"
+        print(f"{name} never started ({end}); its launch said: {doubts[name] or 'confirmed'}")
     assert len(starts) > launches / 2, "too few were launched to prove anything"
 
 
