@@ -71,9 +71,12 @@ for (const { agent, host, command, steps, success } of pairs) {
 
     // An answer belongs to the host that asked. All else that the agent said before its last prompt has reached one.
     const said = wholeLines(await scene.cli("logs", "coder")).map((line) => JSON.parse(line));
-    const last = said.findLastIndex((message) => JSON.stringify(message).includes(`echo ${answers.length} | tee`));
     const isAnswer = (message: { type?: string; method?: string }) =>
       message.type === "control_response" || !(message.type ?? message.method);
+    // The answer to a resumption quotes that prompt too, and can come after its turn, where the last host stops reading.
+    const last = said.findLastIndex(
+      (message) => !isAnswer(message) && JSON.stringify(message).includes(`echo ${answers.length} | tee`),
+    );
     const lost = said.slice(0, last).filter((message) => !isAnswer(message) && !heard.has(JSON.stringify(message)));
     assert.deepEqual(lost, []);
     assert.ok(last > answers.length && answers.length > KILLS / 20, "the conversation made progress");
