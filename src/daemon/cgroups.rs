@@ -1,5 +1,6 @@
 //! The agents' cgroups: making and removing a run's, and what they can tell when nothing else can.
 
+use std::cell::Cell;
 use std::fs::{self, DirEntry, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Code, Error, LaunchFailure, Limits, Result, Text, Usage};
+use crate::api::{Code, LaunchFailure, Limits, Result, Text, Usage};
 use crate::lifecycle::{Identity, Order, Rest, RunId};
 use crate::linux::cgroup::controllers::{self, Controllers};
 use crate::linux::cgroup::group::{self, AGENTS, Events, Group};
@@ -28,8 +29,8 @@ pub struct Cgroups {
     controllers: Controllers,
     /// Whether systemd-oomd is installed. Elsewhere no exit pays for looking for its mark.
     has_oomd: bool,
-    /// Why the configured total cannot be enforced. Launches are refused, and what lives is still looked after.
-    total_error: Option<Error>,
+    /// The configured total, until it is enforced. Meanwhile launches are refused, and what lives is still looked after.
+    unenforced: Cell<Option<Limits>>,
 }
 
 /// What became of a launch, by its cgroup.
@@ -64,15 +65,19 @@ pub fn launch_failure(step: &str, what: String) -> impl FnOnce(io::Error) -> Lau
 impl Cgroups {
     pub fn new(root: PathBuf, total: &Limits) -> io::Result<Self> {
         let (agents, controllers) = (root.join(AGENTS), Controllers::enable(&root)?);
-        let total_error = resources::relimit(controllers, &agents, total)
-            .err()
-            .map(|why| Code::Unsupported.error(format!("the [total] of config.toml cannot be enforced: {why}")));
-        Ok(Self { root, agents, controllers, has_oomd: systemd::has_oomd(), total_error })
+        let unenforced = Cell::new(resources::relimit(controllers, &agents, total).is_err().then_some(*total));
+        Ok(Self { root, agents, controllers, has_oomd: systemd::has_oomd(), unenforced })
     }
 
     /// Refuses limits that cannot be enforced.
     pub fn check(&self, limits: &Limits) -> Result<()> {
-        self.total_error.clone().map_or(Ok(()), Err)?;
+        // What failed at the start may have passed.
+        if let Some(total) = self.unenforced.get() {
+            resources::relimit(self.controllers, &self.agents, &total).map_err(|why| {
+                Code::Unsupported.error(format!("the [total] of config.toml cannot be enforced: {why}"))
+            })?;
+            self.unenforced.set(None);
+        }
         resources::check(self.controllers, limits).map_err(|why| Code::Unsupported.error(why))
     }
 

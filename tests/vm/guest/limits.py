@@ -80,6 +80,17 @@ def the_total_and_the_defaults_hold_and_spare_vigil(service: Service) -> None:
     assert (agents / "memory.max").read_text() == "max\n"
 
 
+def the_total_is_tried_again_by_each_launch(service: Service) -> None:
+    caller = service.ready()
+    limit = Path(caller.status()["cgroup_root"]) / "agents/pids.max"
+    limit.chmod(0o444)
+    with service.configured("[total]\npids = 500"):
+        caller.refusal("unsupported", "run", "-d", "--", "true")
+        limit.chmod(0o644)
+        caller.run("vigil", "run", "--", "true")
+        assert limit.read_text() == "500\n"
+
+
 def pid_and_cpu_limits_hold_for_subagents_too(service: Service) -> None:
     caller = service.ready()
     forks = "for (1..200) { my $pid = fork; next unless defined $pid; $pid ? $made++ : sleep }"

@@ -53,6 +53,7 @@ SCENARIOS: dict[str, list[Step]] = {
         limits.a_memory_limit_ends_only_the_agent_that_passes_it,
         limits.an_oom_kill_is_found_after_the_daemon_was_down,
         limits.the_total_and_the_defaults_hold_and_spare_vigil,
+        limits.the_total_is_tried_again_by_each_launch,
         limits.pid_and_cpu_limits_hold_for_subagents_too,
         limits.the_log_cap_holds_with_the_daemon_down,
     ),
