@@ -114,6 +114,12 @@ impl Runs {
         self.resources(id)?.exit_files.as_ref()
     }
 
+    /// The runs that have ended, and whose output is not still being passed on.
+    pub fn ended(&self) -> impl Iterator<Item = RunId> {
+        let is_over = |id: &RunId| self.tree.get(*id).is_some_and(|record| !record.is_live() && !record.draining);
+        self.resources.keys().copied().filter(is_over)
+    }
+
     pub fn close_exit_files(&mut self) {
         self.resources.values_mut().for_each(|resources| resources.exit_files = None);
     }

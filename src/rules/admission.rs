@@ -70,6 +70,9 @@ pub fn descriptors(record: &Record, open_stdin: bool) -> usize {
     streams + pidfds
 }
 
+/// The most that [`descriptors`] gives.
+pub const MOST_DESCRIPTORS: usize = 8;
+
 /// A subagent shares its parent's limits, so the defaults are for top-level runs.
 pub fn limits(launch: &Launch, defaults: Option<&Defaults>) -> Limits {
     Limits {

@@ -147,3 +147,19 @@ fn a_write_with_an_offset_outlasts_a_keeper_that_loses_its_connection() {
     assert_eq!(vigil.logs(run.id()), format!("{}\n", 2 * size - 1));
     assert!(keeper.is_alive());
 }
+
+#[test]
+fn a_launch_waits_for_the_descriptors_of_runs_that_have_just_ended() {
+    let (vigil, launch) = (limited(200), json!({"command": ["sleep", "3600"]}));
+    let (runs, keeper) = (fill(&vigil, launch.clone()), vigil.keeper());
+    // They stay open until the keeper has closed the runs' logs.
+    keeper.suspend();
+    for run in &runs[..4] {
+        vigil.post(&format!("/v1/runs/{}/stop", run.id()), json!({})).expect(200);
+    }
+    let asked = vigil.request("POST", "/v1/runs").json(&launch).write().unwrap();
+    // Each answer takes the daemon a turn of its loop, in which it also gets on with the launch.
+    (0..5).for_each(|_| drop(vigil.get("/v1/items").expect(200)));
+    keeper.signal(Signal::CONT);
+    Response::read(asked).unwrap().expect(201);
+}

@@ -27,6 +27,8 @@ use crate::rules::{self, Declared, Origin, environment};
 
 /// How long after their KILL the leftovers of a dead run may hold its name.
 const UNKILLABLE: Duration = Duration::from_secs(10);
+/// How long a launch waits for the descriptors of runs that have ended.
+const RELEASE: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -45,6 +47,7 @@ pub async fn admit(daemon: &Daemon, request: LaunchRequest) -> Result<RunId> {
 /// As [`admit`], and says so if an earlier request with the same key made the run.
 pub async fn admit_or_replay(daemon: &Daemon, mut request: LaunchRequest) -> Result<(RunId, Option<Replay>)> {
     let _passed = daemon.peek(|runtime| runtime.descriptors.count(request.descriptors.len()));
+    let mut release_by = None;
     loop {
         let admitted = daemon.command(|runtime| runtime.launch(&mut request)).await;
         if admitted.is_err() {
@@ -56,6 +59,12 @@ pub async fn admit_or_replay(daemon: &Daemon, mut request: LaunchRequest) -> Res
             Admitted::AfterRun(holder) => holder,
             Admitted::AfterKeeper => {
                 daemon.until_keeper().await?;
+                continue;
+            }
+            Admitted::AfterRelease(ended, refusal) => {
+                let deadline = *release_by.get_or_insert_with(|| tokio::time::Instant::now() + RELEASE);
+                let released = daemon.until(ended, |runtime| Ok((!runtime.is_held(ended)).then_some(())));
+                tokio::time::timeout_at(deadline, released).await.map_err(|_| refusal)??;
                 continue;
             }
         };

@@ -254,6 +254,11 @@ impl Runtime {
         }
     }
 
+    /// Does at once what [`Self::release_soon`] put off.
+    pub(super) fn release_now(&mut self) {
+        std::mem::take(&mut self.chores.ended).into_iter().for_each(|id| self.release(id));
+    }
+
     /// Lets go of whatever an ended run no longer needs. Until its end is committed, its zombie is the only record of it.
     pub fn release(&mut self, id: RunId) {
         let ended = self.runs.tree.node(id).filter(|node| !node.record.is_live());

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Runtime, Upkeep};
-use crate::api::{Code, Launch, Result};
+use crate::api::{Code, Error, Launch, Result};
 use crate::crash::crash_point;
 use crate::daemon::auth::{self, Caller};
 use crate::daemon::budget::Lease;
@@ -46,6 +46,8 @@ pub enum Admitted {
     AfterRun(RunId),
     /// Ask again when the keeper has been replaced.
     AfterKeeper,
+    /// It was refused for want of descriptors. This run has ended, so ask again when the keeper has let go of it.
+    AfterRelease(RunId, Error),
 }
 
 /// Why a run is launched.
@@ -111,16 +113,29 @@ impl Runtime {
         let client = caller.filter(|_| launch.foreground.is_some() || launch.in_place || launch.wrap).map(Caller::open);
         let owner = launch.owner.map(|pid| find_living(pid, "the owner"));
         let dependants = [(Role::Owner, owner.transpose()?), (Role::Client, client.transpose()?)];
-        let id = self.admit(
+        let admitted = self.admit(
             &request.declared,
             &request.sandbox,
             parent,
             dependants,
             Occasion::Request,
             request.key.as_deref(),
-        )?;
+        );
+        let id = match admitted {
+            Ok(id) => id,
+            Err(refusal) => return self.wait_or_refuse(refusal),
+        };
         self.spawn(id, &request.declared, std::mem::take(&mut request.descriptors));
         Ok(Admitted::Recorded(id))
+    }
+
+    fn wait_or_refuse(&self, refusal: Error) -> Result<Admitted> {
+        let lacks_descriptors =
+            refusal.code == Code::AtCapacity && self.descriptors.lease_for_run(admission::MOST_DESCRIPTORS).is_err();
+        match lacks_descriptors.then(|| self.runs.ended().find(|id| self.is_held(*id))).flatten() {
+            Some(ended) => Ok(Admitted::AfterRelease(ended, refusal)),
+            None => Err(refusal),
+        }
     }
 
     pub(super) fn holder_of(&self, name: Option<&str>) -> Result<Option<RunId>> {
@@ -254,6 +269,7 @@ impl Runtime {
         self.check_disk(0)?;
         self.descriptors.lease_for_run(descriptors).or_else(|_| {
             self.runs.close_exit_files();
+            self.release_now();
             self.descriptors.lease_for_run(descriptors)
         })
     }
