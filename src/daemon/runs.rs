@@ -114,7 +114,7 @@ impl Runs {
         self.resources(id)?.exit_files.as_ref()
     }
 
-    /// The runs that have ended, and whose output is not still being passed on.
+    /// The runs that have ended, and have no background subagent that still lives.
     pub fn ended(&self) -> impl Iterator<Item = RunId> {
         let is_over = |id: &RunId| self.tree.get(*id).is_some_and(|record| !record.is_live() && !record.draining);
         self.resources.keys().copied().filter(is_over)
