@@ -131,7 +131,6 @@ impl Fleet {
         let unseen = |on, state, reason| Ok(Place::Unseen(Unseen::new(name, Some(job), on, state, reason)));
         let candidates = match placement::standing(Some(job), &own.iter().collect::<Vec<_>>()) {
             Standing::Unplaced => return unseen(None, Absence::Pending, self.why_unplaced(job).await?),
-            Standing::Refused(allocation, why) => return unseen(Some(allocation), Absence::Error, why),
             Standing::Withdrawn => return unseen(None, Absence::Cancelled, String::new()),
             Standing::On(candidates) => candidates,
         };
@@ -148,12 +147,10 @@ impl Fleet {
                 _ => {}
             }
         }
-        match (silent, candidates[0]) {
+        match (silent, candidates[0].absence(Some(job))) {
             (Some((on, error)), _) => unseen(on, Absence::Unknown, error.message),
-            (None, on) if on.progress() == Progress::Starting => {
-                unseen(Some(on), Absence::Pending, format!("{} is starting it", on.node_name))
-            }
-            (None, _) => Err(not_found(&format!("an agent {name:?}"), None)),
+            (None, Some((state, reason))) => unseen(Some(candidates[0]), state, reason),
+            (None, None) => Err(not_found(&format!("an agent {name:?}"), None)),
         }
     }
 
@@ -175,7 +172,13 @@ impl Fleet {
                 {
                     false
                 }
-                _ => return self.place_of(name, &job, &own, &self.gateways().await?).await,
+                standing => {
+                    let is_taken_back = matches!(standing, Standing::On(on) if on[0].progress() == Progress::Withdrawn);
+                    match self.place_of(name, &job, &own, &self.gateways().await?).await? {
+                        Place::Unseen(unseen) if is_taken_back && unseen.state == Absence::Pending => true,
+                        place => return Ok(place),
+                    }
+                }
             };
             let (allocations, evaluations) = (of_job(&job, "allocations"), of_job(&job, "evaluations"));
             let evaluation = async {

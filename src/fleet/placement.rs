@@ -72,9 +72,9 @@ struct TaskEvent {
 pub(crate) enum Progress {
     Starting,
     Launched,
-    /// The node said that it launched nothing, and why.
+    /// Its start failed, for this reason.
     Refused(String),
-    /// It was stopped before its node began it.
+    /// It was stopped before its start had an answer.
     Withdrawn,
 }
 
@@ -109,6 +109,20 @@ impl Allocation {
             Progress::Starting
         }
     }
+
+    /// Its agent's state and the reason, once its node has answered that it has no such run. None if it had one.
+    pub fn absence(&self, job: Option<&Job>) -> Option<(Absence, String)> {
+        match self.progress() {
+            Progress::Starting => Some((Absence::Pending, format!("{} is starting it", self.node_name))),
+            Progress::Launched => None,
+            Progress::Refused(why) => Some((Absence::Error, why)),
+            // After a drain, Nomad looks for another place for a task that had not begun.
+            Progress::Withdrawn if job.is_some_and(|job| !job.stop && job.status != "dead") => {
+                Some((Absence::Pending, format!("Nomad took it back from {} before its launch", self.node_name)))
+            }
+            Progress::Withdrawn => Some((Absence::Cancelled, "Nomad stopped it before its launch".to_owned())),
+        }
+    }
 }
 
 /// The allocations of a job's latest launch. There are several only where Nomad has tried to run it again.
@@ -128,24 +142,24 @@ pub(crate) fn current<'a>(job: Option<&Job>, own: &[&'a Allocation]) -> Vec<&'a 
 pub(crate) enum Standing<'a> {
     Unplaced,
     /// It is, or may be, on these nodes. The claim lets only one of them have it.
+    ///
+    /// A start that failed or was stopped counts too. If Nomad's client or the driver dies inside a start, Nomad does
+    /// not hear of the launch.
     On(Vec<&'a Allocation>),
-    Refused(&'a Allocation, String),
-    /// It was stopped before any node began it.
+    /// It was stopped before it had a node.
     Withdrawn,
 }
 
 pub(crate) fn standing<'a>(job: Option<&Job>, own: &[&'a Allocation]) -> Standing<'a> {
-    let current = current(job, own);
+    let mut current = current(job, own);
+    // A refusal says more than a stop.
+    current.sort_by_key(|allocation| allocation.progress() == Progress::Withdrawn);
     let with =
         |progress: Progress| -> Vec<_> { current.iter().copied().filter(|it| it.progress() == progress).collect() };
-    let refusal = current.iter().find_map(|allocation| match allocation.progress() {
-        Progress::Refused(why) => Some(Standing::Refused(allocation, why)),
-        _ => None,
-    });
-    match [with(Progress::Launched), with(Progress::Starting)].into_iter().find(|found| !found.is_empty()) {
+    match [with(Progress::Launched), with(Progress::Starting), current].into_iter().find(|found| !found.is_empty()) {
         Some(found) => Standing::On(found),
-        None if current.is_empty() && job.is_some_and(|job| !job.stop) => Standing::Unplaced,
-        None => refusal.unwrap_or(Standing::Withdrawn),
+        None if job.is_some_and(|job| !job.stop) => Standing::Unplaced,
+        None => Standing::Withdrawn,
     }
 }
 
@@ -226,7 +240,6 @@ mod tests {
         let job = Job { stop, job_modify_index: 10, ..Job::default() };
         match standing(Some(&job), &own.iter().collect::<Vec<_>>()) {
             Standing::On(found) => found.iter().map(|allocation| allocation.node_name.as_str()).collect(),
-            Standing::Refused(_, why) => why,
             other => format!("{other:?}"),
         }
     }
@@ -234,10 +247,26 @@ mod tests {
     #[test]
     fn a_second_allocation_never_hides_the_one_that_may_have_launched() {
         let (silent, refused) = (allocation("a", 0, 11, &[]), allocation("b", 0, 12, &["Driver Failure"]));
-        assert_eq!(told(false, &[silent.clone(), refused.clone()]), "a");
+        assert_eq!(told(false, &[silent.clone(), refused]), "a");
         assert_eq!(told(false, &[silent.clone(), allocation("b", 0, 12, &[])]), "ab");
         assert_eq!(told(false, &[silent, allocation("b", 0, 12, &["Started"])]), "b");
-        assert_eq!(told(false, &[refused]), "claimed");
+    }
+
+    #[test]
+    fn the_node_is_asked_about_a_start_that_failed_or_was_stopped() {
+        let refused = allocation("b", 0, 12, &["Driver Failure"]);
+        let stopped = Allocation { client_status: "complete".into(), ..allocation("a", 0, 11, &["Task Setup"]) };
+        assert_eq!(refused.absence(None), Some((Absence::Error, "claimed".into())));
+        for (stop, status, state) in [
+            (false, "pending", Absence::Pending),
+            (false, "dead", Absence::Cancelled),
+            (true, "pending", Absence::Cancelled),
+        ] {
+            let job = Job { stop, status: status.into(), ..Job::default() };
+            assert_eq!(stopped.absence(Some(&job)).unwrap().0, state);
+        }
+        assert_eq!(told(false, &[stopped.clone(), refused]), "ba");
+        assert_eq!(told(true, &[stopped]), "a");
     }
 
     #[test]

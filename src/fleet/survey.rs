@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::placement::{self, Absence, Allocation, Job, Progress, Standing, Unseen};
+use super::placement::{self, Absence, Allocation, Job, Standing, Unseen};
 use super::{Fleet, Member, TOGETHER, ask_each, job};
 use crate::api::{Error, Item, ItemFilter, Result, Run, RunFilter, labels};
 use crate::client::Client;
@@ -50,18 +50,18 @@ impl Records {
     /// The agents that are not launched, or are on a node in `silent`. `shown` says whether a node shows a task's run.
     pub fn unseen(&self, silent: &BTreeMap<String, Error>, shown: impl Fn(&str) -> bool) -> Vec<Unseen> {
         let unseen = |(name, (job, own)): (String, (Option<&Job>, Vec<&Allocation>))| {
-            let (on, state, reason) = match placement::standing(job, &own) {
-                Standing::Unplaced => (None, Absence::Pending, self.reasons.get(&job?.id)?.clone()),
-                Standing::Refused(on, why) => (Some(on), Absence::Error, why),
+            let (on, (state, reason)) = match placement::standing(job, &own) {
+                Standing::Unplaced => (None, (Absence::Pending, self.reasons.get(&job?.id)?.clone())),
                 Standing::Withdrawn => return None,
                 Standing::On(on) if on.iter().any(|on| shown(&on.id)) => return None,
                 Standing::On(on) => match on.iter().find_map(|on| Some((*on, silent.get(&on.node_id)?))) {
-                    Some((on, error)) => (Some(on), Absence::Unknown, error.message.clone()),
-                    None if on[0].progress() == Progress::Launched => return None,
-                    None => (Some(on[0]), Absence::Pending, format!("{} is starting it", on[0].node_name)),
+                    Some((on, error)) => (Some(on), (Absence::Unknown, error.message.clone())),
+                    None => (Some(on[0]), on[0].absence(job)?),
                 },
             };
-            Some(Unseen::new(&name, job, on, state, reason))
+            // Whoever stops a job knows that it is cancelled.
+            let is_news = state != Absence::Cancelled || job.is_some_and(|job| !job.stop);
+            is_news.then(|| Unseen::new(&name, job, on, state, reason))
         };
         self.agents().into_iter().filter_map(unseen).collect()
     }

@@ -103,7 +103,7 @@ def drain(cluster: Cluster, node: Node) -> None:
     identity = node.record()["ID"]
     cluster.nomad("node", "drain", "-enable", "-yes", "-detach", "-ignore-system", "-deadline", "2s", identity)
     until("the drain", lambda: not node.record()["Drain"])
-    cluster.nomad("node", "eligibility", "-enable", identity)
+    admit(cluster, node, True)
 
 
 def a_drain_stops_an_agent_and_it_is_not_run_elsewhere(cluster: Cluster) -> None:
@@ -113,6 +113,68 @@ def a_drain_stops_an_agent_and_it_is_not_run_elsewhere(cluster: Cluster) -> None
     until("the job's end", lambda: cluster.api(f"/v1/job/{agent.job}")["Status"] == "dead")
     ended = cluster.json("inspect", agent.name)
     assert (ended["state"], ended["node"], process.is_alive(), agent.starts()) == ("stopped", node.name, False, 1)
+
+
+def admit(cluster: Cluster, node: Node, takes_work: bool) -> None:
+    cluster.nomad("node", "eligibility", "-enable" if takes_work else "-disable", node.record()["ID"])
+
+
+def hold_back(cluster: Cluster, node: Node, *agents: Agent) -> None:
+    """Registers their jobs, which wait until the node takes work again."""
+    admit(cluster, node, False)
+    for agent in agents:
+        told = cluster.json("run", "-d", "--name", agent.name, "--node", node.name, "--", *agent.command)
+        assert told["state"] == "pending"
+
+
+def states(cluster: Cluster, agent: Agent) -> list[str]:
+    return [run["state"] for run in cluster.json("ps") if run["name"] == agent.name]
+
+
+def an_agent_whose_launch_nomad_missed_is_shown_and_keeps_its_name(cluster: Cluster) -> None:
+    """Nomad tries a start again when the driver dies in it, but only once."""
+    agent, node = Agent(cluster, "missed"), cluster.node("n1")
+    hold_back(cluster, node, agent)
+    [keeper], [daemon] = node.find("keeper"), node.find("daemon")
+    keeper.send(signal.SIGSTOP)
+    try:
+        admit(cluster, node, True)
+        until("the launch to be recorded", lambda: any(run["name"] == agent.name for run in node.vigil("ps")))
+        daemon.send(signal.SIGSTOP)
+        until("Nomad to give up", lambda: agent.allocation()["ClientStatus"] == "failed" or node.kill("driver"))
+    finally:
+        daemon.send(signal.SIGCONT)
+        keeper.send(signal.SIGCONT)
+    process = agent.process()
+    cluster.await_nodes()
+    assert until("its node", lambda: cluster.attempt("inspect", agent.name).stdout)
+    assert states(cluster, agent) == ["running"]
+    cluster.refusal("agent_busy", "run", "-d", "--name", agent.name, "--", *agent.command)
+    assert cluster.json("stop", agent.name)["state"] == "stopped"
+    assert not process.is_alive() and agent.starts() == 1
+
+
+def an_agent_that_a_drain_takes_back_before_its_launch_is_pending(cluster: Cluster) -> None:
+    kept, dropped, node = Agent(cluster, "taken-back"), Agent(cluster, "given-up"), cluster.node("n2")
+    hold_back(cluster, node, kept, dropped)
+    node.find("nomad")[0].end()
+    try:
+        admit(cluster, node, True)
+        assert kept.allocation() and dropped.allocation()
+        cluster.nomad("node", "drain", "-enable", "-yes", "-detach", "-ignore-system", "-force", node.record()["ID"])
+        until("the drain", lambda: {each.allocation()["DesiredStatus"] for each in (kept, dropped)} == {"stop"})
+    finally:
+        node.start_nomad()
+    until("their ends", lambda: {each.allocation()["ClientStatus"] for each in (kept, dropped)} == {"complete"})
+    until("the node's answer", lambda: states(cluster, kept) == states(cluster, dropped) == ["pending"])
+    cluster.refusal("agent_busy", "run", "-d", "--name", kept.name, "--", *kept.command)
+    assert cluster.json("stop", dropped.name)["state"] == "cancelled"
+    waiter = Terminal(cluster.user, "vigil", "wait", kept.name)
+    kept.tell("exit 5")
+    until("the drain's end", lambda: not node.record()["Drain"])
+    admit(cluster, node, True)
+    assert waiter.status() == 5
+    assert (kept.starts(), dropped.starts(), states(cluster, dropped)) == (1, 0, [])
 
 
 def wreak(cluster: Cluster, rng: random.Random, over: threading.Event) -> Counter[str]:
@@ -188,8 +250,11 @@ def chaos_runs_no_agent_twice(cluster: Cluster) -> None:
     refused = sum("not made twice" in json.dumps(allocation) for allocation in allocations)
     print(f"seed {seed}: {launches} launches, {len(starts)} started, {len(confirmed)} confirmed, 0 twice")
     print(f"the claim refused {refused} second launches; {dict(Counter(run['state'] for run in runs))}; {dict(tally)}")
+    listed = {row["name"]: row for row in cluster.json("ps", "--all")}
+    assert {each["JobID"].removeprefix("vigil-agent-") for each in allocations} <= listed.keys(), "an agent vanished"
     for name in sorted(plans.keys() - starts.keys()):
-        end = f"{by_name[name]['state']}, {by_name[name]['cause']}" if name in by_name else "no run"
+        row = listed.get(name)
+        end = f"{row['state']}, {row.get('cause') or row.get('reason')}" if row else "no job"
         print(f"{name} never started ({end}); its launch said: {doubts[name] or 'confirmed'}")
     assert len(starts) > launches / 2, "too few were launched to prove anything"
 
@@ -200,5 +265,7 @@ SCENARIOS = [
     a_status_reaches_nomad_after_the_nodes_database_is_lost,
     a_node_that_is_cut_off_is_unknown_and_its_failed_agent_is_not_run_again,
     a_drain_stops_an_agent_and_it_is_not_run_elsewhere,
+    an_agent_whose_launch_nomad_missed_is_shown_and_keeps_its_name,
+    an_agent_that_a_drain_takes_back_before_its_launch_is_pending,
     chaos_runs_no_agent_twice,
 ]
