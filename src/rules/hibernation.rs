@@ -24,6 +24,11 @@ pub fn check_resumable(record: &Record) -> Result<()> {
         {
             "its streams are its caller's"
         }
+        Record { session: Some(session), name, .. } if session.unsaved => {
+            return Err(Code::Unsupported.error(format!(
+                "{name} could not be resumed, since its transcript is missing or damaged; `vigil stop` ends it for good"
+            )));
+        }
         _ => return agents::resumed(&record.command, conversation(record)?).map(drop),
     };
     Err(Code::Unsupported.error(format!("{} could not be resumed, since {why}; use `vigil run -d -t`", record.name)))

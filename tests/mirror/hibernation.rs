@@ -116,6 +116,40 @@ fn only_idle_time_counts_towards_hibernate_after() {
 }
 
 #[test]
+fn a_gemini_whose_transcript_is_gone_or_lacks_its_first_line_is_not_hibernated() {
+    let agent = StandIn::launch("gemini", &[], &[]);
+    let vigil = &agent.vigil;
+    let is_refused = || {
+        agent.converse();
+        assert_eq!(vigil.inspect("a")["session"]["unsaved"], true);
+        assert!(vigil.refused(&["hibernate", "a"], "unsupported").contains("transcript is missing or damaged"));
+    };
+    assert_eq!(vigil.inspect("a")["session"]["unsaved"], Value::Null);
+    is_refused();
+    agent.note(json!({"id": "m", "type": "user", "content": "hello"}));
+    is_refused();
+
+    std::fs::remove_file(vigil.path("not/yet/there.jsonl")).unwrap();
+    agent.note(json!({"sessionId": "s", "kind": "main"}));
+    agent.converse();
+    assert_eq!(vigil.json(&["hibernate", "a"])["hibernated"], true);
+}
+
+#[test]
+fn hibernate_after_spares_an_unsaved_conversation() {
+    let vigil = Vigil::started();
+    std::fs::write(vigil.path("gemini"), "sleep 3600").unwrap();
+    vigil.ok(&["run", "-d", "--name", "a", "--hibernate-after", "100ms", "--", "sh", "gemini"]);
+    vigil.post("/v1/runs/a/session", json!({"agent": "gemini", "id": "s", "unsaved": true})).expect(200);
+    vigil.let_pass("150ms");
+    vigil.crash_and_recover();
+    vigil.let_pass("150ms");
+    assert_eq!(vigil.inspect("a")["state"], "running");
+    vigil.post("/v1/runs/a/session", json!({"agent": "gemini", "id": "s"})).expect(200);
+    assert_eq!(vigil.wait("a")["hibernated"], true);
+}
+
+#[test]
 fn an_agent_that_could_not_be_brought_back_is_not_hibernated() {
     let vigil = Vigil::new();
     vigil.sleeper(&["--name", "a"]);

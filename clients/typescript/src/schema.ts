@@ -1960,6 +1960,8 @@ export interface components {
              */
             pid?: number | null;
             transcript?: components["schemas"]["Text"] | null;
+            /** @description Whether its transcript is missing or damaged, so that the conversation would end with the agent. */
+            unsaved?: boolean;
         };
         /** @description The body of `POST /v1/daemon/stop`, which may be empty. */
         Shutdown: {

@@ -39,6 +39,7 @@ pub const HABITS: Habits = Habits {
         ("Interrupt", interrupt),
     ],
     conversation: |hook| hook.text("session_id"),
+    is_unsaved: |_| false,
     decisions: Some(Decisions {
         event: "PermissionRequest",
         // These two ask for a choice, which a bare "allow" would not make.

@@ -34,6 +34,7 @@ pub const HABITS: Habits = Habits {
         ("Interrupt", |hook| events::end_turn(hook, Interrupted.into())),
     ],
     conversation: |hook| hook.text("session_id"),
+    is_unsaved: |_| false,
     decisions: Some(Decisions {
         event: "PermissionRequest",
         // A server's prompt is in another program, whose user could not get past a waiting hook.

@@ -31,6 +31,7 @@ pub const HABITS: Habits = Habits {
         }),
     ],
     conversation: |hook| id_in_transcript(hook).or_else(|| hook.text("session_id")),
+    is_unsaved,
     // Its Notification hook only looks on, and a BeforeTool hook cannot spare the user the prompt.
     decisions: None,
     transcript,
@@ -45,6 +46,13 @@ fn id_in_transcript(hook: &Fields) -> Option<String> {
     let mut first = String::new();
     BufReader::new(File::open(hook.text("transcript_path")?).ok()?.take(64 << 10)).read_line(&mut first).ok()?;
     serde_json::from_str::<Fields>(&first).ok()?.text("sessionId")
+}
+
+/// At its start it deletes the project's transcripts that have no prompt yet, even those of live sessions. Such a
+/// session then writes on without that first line, and `--resume` does not know it.
+fn is_unsaved(hook: &Fields) -> bool {
+    // Versions that write one JSON document have no such line.
+    hook.text("transcript_path").is_some_and(|path| path.ends_with(".jsonl")) && id_in_transcript(hook).is_none()
 }
 
 fn notification(hook: &Fields) -> Vec<Step> {

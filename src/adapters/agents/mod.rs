@@ -53,6 +53,8 @@ pub struct Habits {
     pub events: &'static [Event],
     /// The id of the conversation that a hook is of.
     pub conversation: fn(&Fields) -> Option<String>,
+    /// Whether it could not load that conversation again from its transcript.
+    pub is_unsaved: fn(&Fields) -> bool,
     /// None if no hook of its can answer an approval.
     pub decisions: Option<Decisions>,
     /// What a line of its transcript says that no hook does.

@@ -26,6 +26,8 @@ pub fn of(agent: Agent, id: &str, hook: &Fields, steps: &[Step], caller: &Caller
         pid,
         empty: is_start && same.map_or(hook.is("source", "startup") || hook.is("source", "clear"), |same| same.empty),
         background: listed.map_or(same.is_some_and(|same| same.background), |ids| !ids.is_empty()),
+        // At a start there is nothing to lose, or the agent has just loaded it.
+        unsaved: !is_start && (agent.habits().is_unsaved)(hook),
         ..Session::new(agent.to_string(), id)
     };
     // The report also has the daemon read the transcript, where a refusal stands before the hook that it causes.

@@ -29,13 +29,16 @@ pub struct Session {
     /// Whether the agent still had work in the background when its last turn ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub background: bool,
+    /// Whether its transcript is missing or damaged, so that the conversation would end with the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsaved: bool,
 }
 
 impl Session {
     /// A conversation of which nothing else is known.
     pub fn new(agent: impl Into<String>, id: impl Into<String>) -> Self {
-        let (directory, transcript, pid, empty, background) = Default::default();
-        Self { agent: agent.into(), id: id.into(), directory, transcript, pid, empty, background }
+        let (directory, transcript, pid, empty, background, unsaved) = Default::default();
+        Self { agent: agent.into(), id: id.into(), directory, transcript, pid, empty, background, unsaved }
     }
 }
 

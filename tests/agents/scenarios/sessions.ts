@@ -1,10 +1,10 @@
 /** Two sessions of each real agent at once, in their interactive interfaces. vigil must say what each screen shows. */
 
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Agent, agents, claude, codex } from "../support/agents.js";
+import { type Agent, agents, claude, codex, gemini } from "../support/agents.js";
 import { interactive } from "../support/interfaces.js";
 import { cgroupOf, kill, workingIn } from "../support/processes.js";
 import { binary, type Scene, scenario } from "../support/scene.js";
@@ -30,9 +30,18 @@ async function launch(scene: Scene, agent: Agent, name: string, ...options: stri
   return session;
 }
 
+/** The manual's setting for several sessions of Gemini CLI that start together in one project. */
+function keepTranscripts(scene: Scene) {
+  const file = join(scene.home, ".gemini/settings.json");
+  const settings = JSON.parse(readFileSync(file, "utf8"));
+  settings.general.sessionRetention = { enabled: false };
+  writeFileSync(file, JSON.stringify(settings));
+}
+
 async function pair(scene: Scene, agent: Agent, ...setup: string[]): Promise<[Session, Session]> {
   await scene.integrate(agent, ...setup);
   interactive(scene, agent);
+  if (agent === gemini) keepTranscripts(scene);
   const both: [Session, Session] = [await launch(scene, agent, "one"), await launch(scene, agent, "two")];
   for (const session of both) await session.say(`SAY<<secret of ${session.name}>>`);
   for (const session of both) await session.is("idle", "turn completed");
@@ -142,6 +151,41 @@ for (const agent of agents) {
     scene.assertNoProcess();
   });
 }
+
+/** Two sessions of Gemini CLI, of which the second starts before the first has had a prompt. */
+async function startBeforeAPrompt(scene: Scene): Promise<[Session, Session]> {
+  const one = await launch(scene, gemini, "one");
+  await one.is("idle");
+  const two = await launch(scene, gemini, "two");
+  for (const session of [two, one]) {
+    await session.say(`SAY<<secret of ${session.name}>>`);
+    await session.is("idle", "turn completed");
+  }
+  return [one, two];
+}
+
+scenario("gemini: a session whose transcript another has deleted is not hibernated", async (scene) => {
+  await scene.integrate(gemini);
+  const [one, two] = await startBeforeAPrompt(scene);
+  assert.equal((await one.run()).session?.unsaved, true);
+  assert.notEqual(await scene.start("vigil", "hibernate", "one").closed, 0);
+  await assertRemembers(scene, one, two, "still here");
+
+  await scene.cli("hibernate", "two");
+  await two.say("HANG<<for ever>>");
+  await two.is("working", "turn running");
+  await two.press(ESC);
+  await two.is("idle", "turn interrupted");
+  await scene.cli("hibernate", "two");
+});
+
+scenario("gemini: with its clean-up off, no session loses its transcript", async (scene) => {
+  await scene.integrate(gemini);
+  keepTranscripts(scene);
+  const [one, two] = await startBeforeAPrompt(scene);
+  await scene.cli("hibernate", "one");
+  await assertRemembers(scene, one, two, "after the sleep");
+});
 
 scenario("claude: of its hooks, its status line and a command, only the command is a run", async (scene) => {
   scene.configure(claude, { statusLine: { type: "command", command: "echo my status" } });

@@ -571,6 +571,7 @@ class Session(TypedDict):
     id: str
     pid: NotRequired[int | None]
     transcript: NotRequired[Text | None]
+    unsaved: NotRequired[bool]
 
 
 class SessionOptions(TypedDict, total=False):
@@ -579,6 +580,7 @@ class SessionOptions(TypedDict, total=False):
     empty: bool
     pid: int | None
     transcript: Argument | None
+    unsaved: bool
 
 
 class Shutdown(TypedDict):
