@@ -97,12 +97,16 @@ fn mentions(bytes: &[u8], prefix: &str) -> bool {
 }
 
 /// The other processes whose environment is `wanted`. It is given as `/proc` has it, with a NUL after each variable.
-pub fn processes_with(wanted: impl Fn(&[u8]) -> bool) -> Vec<Process> {
-    let matches = |pid: u32| fs::read(format!("/proc/{pid}/environ")).is_ok_and(|variables| wanted(&variables));
+///
+/// They are opened one at a time: a thousand pidfds would leave the other tests no descriptors.
+pub fn processes_with(wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Process> {
+    let matches = move |pid: u32| fs::read(format!("/proc/{pid}/environ")).is_ok_and(|variables| wanted(&variables));
     let pids = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    // Read again with the pidfd open, in case the pid has passed to another process.
-    let found = pids.filter(|pid| *pid != process::id() && matches(*pid)).filter_map(Process::try_open);
-    found.filter(|process| matches(process.pid)).collect()
+    pids.filter_map(move |pid| {
+        let process = (pid != process::id() && matches(pid)).then(|| Process::try_open(pid))??;
+        // Read again with the pidfd open, in case the pid has passed to another process.
+        matches(pid).then_some(process)
+    })
 }
 
 // libtest owns `main`, so the janitor takes over before that runs.
@@ -130,7 +134,7 @@ extern "C" fn serve_if_janitor() {
 /// Removes what carries the prefix, and says how much it found. Commands go first, since one may start a vigil.
 fn clear(prefix: &str, dirs: &[PathBuf]) -> usize {
     let processes = processes_with(|variables| mentions(variables, prefix));
-    processes.iter().for_each(|process| process.signal(Signal::KILL));
+    let killed = processes.inspect(|process| process.signal(Signal::KILL)).count();
     let entries = dirs.iter().filter_map(|dir| fs::read_dir(dir).ok()).flatten().flatten();
     let own: Vec<_> = entries.filter(|entry| entry.file_name().as_bytes().starts_with(prefix.as_bytes())).collect();
     for path in own.iter().map(fs::DirEntry::path) {
@@ -141,5 +145,5 @@ fn clear(prefix: &str, dirs: &[PathBuf]) -> usize {
             let _ = Command::new("chmod").args(["-R", "u+rwx"]).arg(&path).status();
         }
     }
-    processes.len() + own.len()
+    killed + own.len()
 }

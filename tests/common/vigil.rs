@@ -321,7 +321,7 @@ impl Vigil {
     fn kill_callers(&self) -> usize {
         let mark = [b"HOME=", self.dir().as_os_str().as_encoded_bytes()].concat();
         let marked = janitor::processes_with(|variables| variables.split(|byte| *byte == 0).any(|found| found == mark));
-        let callers = marked.iter().filter(|process| cgroup::of(process.pid) == cgroup::of(std::process::id()));
+        let callers = marked.filter(|process| cgroup::of(process.pid) == cgroup::of(std::process::id()));
         callers.inspect(|caller| caller.signal(Signal::KILL)).count()
     }
 }
