@@ -80,7 +80,7 @@ impl Claimant<'_> {
         let allocation = format!("/v1/allocation/{}", encoded(&self.task.allocation));
         match self.nomad.get::<Allocation>(&allocation, "the allocation").await? {
             Some(allocation) if allocation.desired_status == "run" => Ok(()),
-            _ => Err(Code::NotRunning.error("the job was stopped before its launch")),
+            _ => Err(Code::NotRunning.error("Nomad stopped the task before its launch")),
         }
     }
 
